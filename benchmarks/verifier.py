@@ -31,7 +31,8 @@ RUN_SECONDS = 15
 
 def call(command: list[str], folder: Path, timeout: int = 120) -> subprocess.CompletedProcess[str]:
     path = os.pathsep.join(filter(None, (str(CHECKOUT), os.environ.get("PYTHONPATH"))))
-    environment = os.environ | {"PYTHONPATH": path}
+    # An installed cudafix has its bytecode.
+    environment = os.environ | {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": ""}
     try:
         return subprocess.run(
             command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace", timeout=timeout
@@ -112,7 +113,6 @@ def timed(step: Callable[[Case], None], cases: list[Case]) -> float:
 def measure_verify(cases: list[Case]) -> None:
     seconds = timed(Case.verify, cases)
     print(f"verify: {seconds:.1f} s, {dict(Counter(case.verdict['verdict'] for case in cases))}", flush=True)
-    timed(Case.fix, cases)
     print(f"reference, before and after: {timed(Case.judge, cases):.1f} s")
     for case in cases:
         mark = "" if case.agrees else f"  DISAGREES: reference passes (before, after) = {case.reference}"
@@ -149,6 +149,7 @@ def main() -> int:
     print(call([*CUDAFIX, "doctor"], CHECKOUT).stdout, end="", flush=True)
     with tempfile.TemporaryDirectory() as work:
         cases = [Case(manifest, Path(work)) for manifest in manifests]
+        timed(Case.fix, cases)
         measure_verify(cases)
         measure_diagnose([case for case in cases if case.has_kernel_fault])
     if args.json:

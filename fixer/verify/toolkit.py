@@ -56,10 +56,13 @@ def probe(machine: Machine) -> Toolkit:
         ("nvcc", "--version"),
         ("compute-sanitizer", "--version"),
         ("nvidia-smi", "--query-gpu=index,uuid,compute_cap,driver_version,name", "--format=csv,noheader"),
-        ("nvidia-smi", "-q", "-i", "0"),
+        ("nvidia-smi", "--query-gpu=addressing_mode", "--format=csv,noheader"),
     )
     with ThreadPoolExecutor(len(questions)) as pool:
-        compiler, sanitizer, listing, details = pool.map(lambda question: ask(*question), questions)
+        compiler, sanitizer, listing, addressing = pool.map(lambda question: ask(*question), questions)
+    if "not a valid field" in addressing:
+        # Older drivers tell it only in their full report, which keeps the driver from other work for a while.
+        addressing = _first(r"Addressing Mode\s*: (\w+)", ask("nvidia-smi", "-q", "-i", "0"))
     rows = re.findall(r"^(\d+), (\S+), (\d+\.\d+), (\S+), (.*\S)", listing, re.MULTILINE)
     visible = facts["environment"].get("CUDA_VISIBLE_DEVICES")
     gpus = _visible(rows, visible)
@@ -81,7 +84,7 @@ def probe(machine: Machine) -> Toolkit:
         gpus=gpus,
         architectures=sorted({row[2].replace(".", "") for row in rows}),
         why_no_gpu=why_no_gpu,
-        addressing_mode=_first(r"Addressing Mode\s*: (HMM|ATS)", details),
+        addressing_mode=_first(r"^(HMM|ATS)", addressing),
     )
 
 

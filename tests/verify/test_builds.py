@@ -147,3 +147,16 @@ def test_a_cuda_project_compiles_without_a_gpu(stage):
     shutil.copytree(DATA / "project", stage.without_gpu().root, dirs_exist_ok=True)
     entry = stage.verify("--patch", DATA / "project.diff")
     assert (entry["program"], entry["verdict"], entry["toolkit"][:6]) == ("app/main.cpp", "compiled", "CUDA 1")
+
+
+@nvcc
+@pytest.mark.parametrize(("declaration", "queues"), [("", "1"), ("struct cudaStream_st* stream;", "unset")])
+def test_only_a_program_without_streams_gets_one_work_queue(stage, monkeypatch, declaration, queues):
+    monkeypatch.delenv("CUDA_DEVICE_MAX_CONNECTIONS", raising=False)
+    program = (
+        "#include <cstdio>\n#include <cstdlib>\n"
+        'int main() { char* set = getenv("CUDA_DEVICE_MAX_CONNECTIONS"); fputs(set ? set : "unset", stderr); }\n'
+    )
+    stage.write({"main.cpp": program})
+    entry = stage.verify(*stage.propose({"main.cpp": f"{program}{declaration}\n"}))
+    assert entry["before"]["stderr"] == entry["after"]["stderr"] == queues

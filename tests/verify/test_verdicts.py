@@ -80,7 +80,9 @@ def test_the_evidence(stage):
     assert (entry["gpu"], entry["fixes"][0]["path"]) == ("Stand-in GPU", "run.sh")
 
 
-def test_a_pass_says_when_the_gpu_reads_host_memory(stage, monkeypatch):
+@pytest.mark.parametrize("refusal", ["", 'Field "addressing_mode" is not a valid field to query.'])
+def test_a_pass_says_when_the_gpu_reads_host_memory(stage, monkeypatch, refusal):
+    monkeypatch.setenv("STAND_IN_REFUSAL", refusal)
     monkeypatch.setenv("STAND_IN_MODE", "HMM")
     entry = stage.verify(*stage.scripts("true", ":"))
     assert entry["addressing_mode"] == "HMM"

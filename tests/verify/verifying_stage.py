@@ -15,6 +15,7 @@ DATA = Path(__file__).parent / "data"
 NVIDIA_SMI = """#!/bin/sh
 case "$1" in
   -q) echo "    Addressing Mode                       : ${STAND_IN_MODE:-None}" ;;
+  *addressing_mode) echo "${STAND_IN_REFUSAL:-${STAND_IN_MODE:-None}}" ;;
   *) echo "0, GPU-aaaa, 9.0, 580.1, Stand-in GPU"; echo "1, GPU-bbbb, 9.0, 580.1, Stand-in GPU" ;;
 esac
 """

@@ -20,6 +20,7 @@ from fixer.verify.units import Source
 from fixer.verify.workshop import Workshop, in_parallel
 
 _OWN_FOLDER = ".cudafix"
+_WORK_QUEUES = "CUDA_DEVICE_MAX_CONNECTIONS"
 _DEVICE_CHOICE = re.compile(r"\b(?:cudaSetDevice|cuDeviceGet)\s*\((?!\s*(?:&\s*\w+\s*,\s*)?0\s*\))")
 _MISSING_LIBRARY = re.compile(r"cannot find (-l[\w-]+)")
 
@@ -104,7 +105,14 @@ class LooseTarget(Target):
         if missing := _MISSING_LIBRARY.search(errors):
             return Build(tree, why_not_run=f"it was not linked, as the library for {missing[1]} is not installed")
         arguments = map(tree.moved, workshop.options.arguments)
-        return Build(tree, errors, [program, *arguments], tree.moved(self._home))
+        return Build(tree, errors, [program, *arguments], tree.moved(self._home), self._environment(workshop))
+
+    def _environment(self, workshop: Workshop) -> dict[str, str]:
+        """Opening eight work queues is most of a short run, and a program with one stream uses only the first."""
+        is_set = _WORK_QUEUES in workshop.toolkit.environment
+        if is_set or workshop.options.nvcc_flags or nvcc.may_use_streams(self._readings):
+            return {}
+        return {_WORK_QUEUES: "1"}
 
     def _compile(self, workshop: Workshop, tree: Tree, path: str, flags: list[str]) -> tuple[str, Completed]:
         readings = self._units[path]

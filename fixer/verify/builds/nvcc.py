@@ -20,6 +20,9 @@ _DEVICE_LAMBDA = re.compile(r"\]\s*(?:__host__\s+)?__device__")
 _DRIVER_CALL = re.compile(
     r"\bcu(?:Init|(?:Ctx|Device|Mem|Module|Launch|Stream|Event|Get|Func|Link|Tensor|Pointer)\w*)\s*\("
 )
+_STREAM_USE = re.compile(
+    r"cu(?:da)?(?:Stream|Graph)|cuda::\w*(?:stream|experimental)|::async\b|_PER_THREAD_|\bdlopen\b"
+)
 _CPP20 = re.compile(r"\b(?:concept\s+\w+\s*=|consteval\b|std::(?:span|ranges|numbers|bit_cast)\b)")
 _LIBRARIES = {
     **{f"{name}.h": f"-l{name}" for name in ("cublas", "cublasLt", "cufft", "curand", "cusparse", "cudnn", "nccl")},
@@ -56,6 +59,12 @@ def language_flags(source: Source, given: Sequence[str]) -> list[str]:
 def shares_device_variables(program: Sequence[Source]) -> bool:
     """Without relocatable code, nvcc gives each unit a variable of its own and only warns."""
     return len(program) > 1 and any(_EXTERN_DEVICE_VARIABLE.search(source.code) for source in program)
+
+
+def may_use_streams(program: Sequence[Source]) -> bool:
+    """A library may make streams of its own."""
+    texts = (text for source in program for text in (source.code, *source.defines))
+    return any(map(_STREAM_USE.search, texts)) or bool(libraries(program))
 
 
 def libraries(program: Sequence[Source]) -> list[str]:
