@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from msgspec import Struct
 
 from fixer.ir import nodes
@@ -12,11 +10,8 @@ from fixer.ir.types import Form
 from fixer.memory.events import Launch
 from fixer.memory.reach import Root
 from fixer.memory.values import Region
-from fixer.repair.patch import Patch
 from fixer.repair.windows import Handover, Window, handovers
 from fixer.symbolic.numbers import ZERO
-
-Plan = Callable[[Patch], None]
 
 
 class Given(Struct, frozen=True):

@@ -12,21 +12,16 @@ from fixer.ir.nodes import Assign, Binary, Expr, Index, Statement
 from fixer.ir.types import Form
 from fixer.memory.bounds import Bound, guards_of
 from fixer.memory.dimensions import axes_of, global_index
-from fixer.memory.events import Access, Frame, Launch, Run
+from fixer.memory.events import Access
 from fixer.memory.reaches import Overrun
 from fixer.memory.values import Pointer
+from fixer.repair.kernel_code import device_code, is_collective, needs_all_threads
 from fixer.repair.kernel_lengths import KernelSpeller, Lengths
 from fixer.repair.patch import NoFix, source
 from fixer.repair.spots import spot_in
 from fixer.rewrite import expressions
 from fixer.symbolic.numbers import ZERO, Kind, Num
 
-_COLLECTIVE = (
-    r"__sync(?:threads|warp)|__(?:shfl|ballot|any|all|match|reduce)|\bsync\s*\(|\.shfl|\bcg::|cub::|\b(?:bar|shfl)\.sync"
-    r"|cooperative_groups|wmma::|Block(?:Reduce|Scan|Load|Store)|Warp(?:Reduce|Scan)"
-)
-# Templates can call themselves with ever new arguments.
-_MAX_CALLEES = 200
 _EXTREMUM = r"\b(?:f?m(?:ax|in)f?|M(?:AX|IN)|atomicM(?:ax|in))\s*\("
 
 
@@ -38,27 +33,6 @@ class _Limit(Struct, frozen=True):
         return expressions.binary(self.index, "<", self.length)
 
 
-def device_code(run: Run, launch: Launch) -> str:
-    """The text of the kernel and of the functions that it calls."""
-    frames: dict[Frame | None, None] = {launch.frame: None}
-    for frame in run.frames:
-        if frame.caller in frames:
-            frames[frame] = None
-    bodies = list(dict.fromkeys(each.body for each in frames if each is not None))
-    # The analysis does not enter every call.
-    for body in bodies:
-        called = (each.function.body(device=True) for each in nodes.walk(body.block) if isinstance(each, nodes.Call))
-        bodies += [each for each in dict.fromkeys(called) if each is not None and each not in bodies]
-        if len(bodies) > _MAX_CALLEES:
-            break
-    return "\n".join(dict.fromkeys(each.block.at.text for each in bodies))
-
-
-def needs_all_threads(run: Run, launch: Launch) -> bool:
-    """Whether a thread that returned early would leave others at a barrier, or missing from a shuffle."""
-    return re.search(_COLLECTIVE, device_code(run, launch)) is not None
-
-
 class AccessGuards:
     def __init__(self, lengths: Lengths) -> None:
         assert lengths.launch.frame is not None
@@ -67,7 +41,7 @@ class AccessGuards:
         self.launch = lengths.launch
         self.frame = lengths.launch.frame
         self.code = device_code(lengths.run, lengths.launch)
-        self.is_collective = needs_all_threads(lengths.run, lengths.launch)
+        self.needs_all_threads = needs_all_threads(lengths.run, lengths.launch)
 
     def add(self, overruns: Sequence[Overrun], bounds: Sequence[Bound]) -> None:
         by_statement: dict[Statement, dict[Access, tuple[_Limit, ...]]] = {}
@@ -107,9 +81,9 @@ class AccessGuards:
         length = reach.extent and reach.extent.folded((Kind.SIZE,)).exact_quotient(size)
         if not length or (overrun.value_of(reach.start) or 0) < 0 or any(type(e) is Assign for e in nodes.walk(index)):
             raise refusal
-        if guards_of(self.launch, [overrun]) and not self.is_collective and not reach.event.site.loops:
+        if guards_of(self.launch, [overrun]) and not self.needs_all_threads and not reach.event.site.loops:
             self.patch.doubt = "the access is to a neighbour that does not exist, and is now left out"
-        if not self.is_collective and self._is_read_by_a_loop(overrun):
+        if not self.needs_all_threads and self._is_read_by_a_loop(overrun):
             self.patch.doubt = "no thread is surplus here, so the loop's bound or the index may be what is wrong"
         if len(axes_of(self.launch, reach.start)) == 1:
             return (_Limit(source(index.at), self.lengths.spell([length], statement, overrun)),)
@@ -137,7 +111,7 @@ class AccessGuards:
         stored = (limit for access, limits in accesses.items() if access.writes for limit in limits)
         whole = tuple(dict.fromkeys(stored))
         expression = statement.expression if isinstance(statement, nodes.Evaluate) else None
-        is_skippable = not self._waits(statement) and (
+        is_skippable = not is_collective(statement) and (
             (expression is not None and (not isinstance(expression, Assign) or bool(expression.operator)))
             or (isinstance(statement, nodes.If) and statement.otherwise is None)
         )
@@ -156,14 +130,9 @@ class AccessGuards:
         others = (each for each in self.launch.accesses if each not in loads and not each.writes)
         return any((each.site.statement, each.targets[0].region) in places for each in others)
 
-    def _waits(self, statement: Statement) -> bool:
-        calls = (each.function.body(device=True) for each in nodes.walk(statement) if isinstance(each, nodes.Call))
-        texts = [statement.at.text, *(each.block.at.text for each in calls if each is not None)]
-        return any(re.search(_COLLECTIVE, each) for each in texts)
-
     def _wrap(self, statement: Statement, condition: str) -> None:
         spot = spot_in(self.frame, statement)
-        if self._waits(statement) or spot.statement is not statement or isinstance(statement, nodes.Declare):
+        if is_collective(statement) or spot.statement is not statement or isinstance(statement, nodes.Declare):
             raise NoFix("the access shares a statement with a barrier, a shuffle or a declaration; split it")
         if isinstance(statement, nodes.If):
             test = statement.condition.at
@@ -190,7 +159,7 @@ class AccessGuards:
         tested = re.search(rf"\b{name}\s*(?:[<>]|[=!]=)|(?:[<>]=?|[=!]=)\s*{name}\b(?!\s*\[)|\w\({name}\)", combined)
         if (compares and adds) or (tested and not compares and "Reduce" not in combined):
             self.patch.doubt = "check that the value which surplus threads now take leaves the result as it is"
-        is_one = len(set(loads.values())) == 1 and value.type.is_arithmetic and not self._waits(statement)
+        is_one = len(set(loads.values())) == 1 and value.type.is_arithmetic and not is_collective(statement)
         if is_one and not compares and not self._reads_more(loads):
             self._choose(value, next(iter(loads.values())), multiplies, is_whole=True)
             return

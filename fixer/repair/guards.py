@@ -14,9 +14,10 @@ from fixer.memory.indices import Compared
 from fixer.memory.reaches import Overrun, overruns_in
 from fixer.memory.witness import NO_LIMITS, Limits, maximise
 from fixer.preprocess.macros import Macro
-from fixer.preprocess.scanning import find_word
-from fixer.repair.guarded_accesses import AccessGuards, needs_all_threads
+from fixer.repair.guarded_accesses import AccessGuards
+from fixer.repair.kernel_code import needs_all_threads
 from fixer.repair.kernel_lengths import Lengths, host_speller
+from fixer.repair.macros import are_all_uses
 from fixer.repair.patch import NoFix, Patch, source
 from fixer.repair.spots import spot_in
 from fixer.rewrite import expressions
@@ -41,7 +42,7 @@ def keep_inside(patch: Patch, run: Run, launch: Launch, overruns: list[Overrun],
     lengths = Lengths(patch, run, launch)
     bounds = bounds_for(launch, overruns, limits)
     tests = [each for each in guards_of(launch, overruns) if each.site.frame is launch.frame]
-    if not bounds and _add_lower_bound(patch, launch, overruns, tests):
+    if not bounds and _add_lower_bound(patch, overruns, tests):
         return
     in_callee = any(each.reach.event.site.frame is not launch.frame for each in overruns)
     if not bounds and in_callee and _return_at_the_start(lengths, overruns, limits):
@@ -49,7 +50,7 @@ def keep_inside(patch: Patch, run: Run, launch: Launch, overruns: list[Overrun],
     if any(each.is_shifted for each in bounds) and needs_all_threads(run, launch):
         bounds = []
     patch.doubt = next((each.doubt for each in bounds if each.doubt), patch.doubt)
-    missing = [] if _mend_logic(patch, launch, bounds, tests) else bounds
+    missing = [] if _mend_logic(patch, bounds, tests) else bounds
     missing = [each for each in missing if not _mend_test(lengths, each, bounds, tests)]
     if bounds and not missing:
         patch.title = "Compare each index with its own length"
@@ -88,11 +89,6 @@ def _is_wrong_everywhere(patch: Patch, run: Run, macro: Macro) -> bool:
     return are_all_uses(patch, macro, wrong)
 
 
-def are_all_uses(patch: Patch, macro: Macro, uses: set[Range]) -> bool:
-    mentions = sum(len(list(find_word(patch.scan(path).code, macro.name))) for path in patch.model.program.inclusions)
-    return mentions == len(uses) + 1
-
-
 def _tighten(patch: Patch, test: Compared, sample: Overrun) -> None:
     assert isinstance(test.expression, Binary)
     operator = test.expression.operator
@@ -104,7 +100,7 @@ def _tighten(patch: Patch, test: Compared, sample: Overrun) -> None:
         patch.doubt = "the index counts from 1, so it may be the start that is wrong"
 
 
-def _add_lower_bound(patch: Patch, launch: Launch, overruns: list[Overrun], tests: Sequence[Compared]) -> bool:
+def _add_lower_bound(patch: Patch, overruns: list[Overrun], tests: Sequence[Compared]) -> bool:
     """`a[i - 1]` under a guard that leaves out the last element, but not the first."""
     for test in tests:
         written = test.expression
@@ -122,7 +118,7 @@ def _add_lower_bound(patch: Patch, launch: Launch, overruns: list[Overrun], test
     return False
 
 
-def _mend_logic(patch: Patch, launch: Launch, bounds: Sequence[Bound], tests: Sequence[Compared]) -> bool:
+def _mend_logic(patch: Patch, bounds: Sequence[Bound], tests: Sequence[Compared]) -> bool:
     """`x < w || y < h`, and `x >= w && y >= h` ahead of a return."""
     right = {
         test.expression: bound

@@ -13,15 +13,17 @@ from fixer.memory.reach import Root, host_roots, is_pageable
 from fixer.memory.usage import usages
 from fixer.memory.values import Region
 from fixer.repair.checks import check_launch
-from fixer.repair.givens import Given, Plan, has_effects, staged_regions, stream_in
+from fixer.repair.givens import Given, has_effects, staged_regions, stream_in
 from fixer.repair.member_lengths import MemberLengths
 from fixer.repair.patch import NoFix, Patch
+from fixer.repair.plans import Plan, first_that_works
+from fixer.repair.references import mark_parameter
 from fixer.repair.spelling import Named, Speller
 from fixer.repair.spots import spot_of
 from fixer.repair.staged_arguments import stage_given
 from fixer.repair.staging import Stager
 from fixer.repair.transfers import Transfers
-from fixer.repair.windows import Handover, Window, first_that_works, handovers, widenings
+from fixer.repair.windows import Handover, Window, handovers, widenings
 from fixer.symbolic.numbers import Num
 
 
@@ -48,14 +50,7 @@ def _take_by_reference(run: Run, root: Root, patch: Patch) -> None:
     ):
         raise NoFix("the class frees its buffers, so a copy cannot hold device pointers; pass the buffers themselves")
     patch.title = "Take the object by reference"
-    for declaration in launch.kernel.declarations:
-        parameter = declaration.parameters[position]
-        name = parameter.child_by_field_name("declarator")
-        at = declaration.view.span(name or parameter)
-        if name is not None and patch.style(at.around.path).star_by_name:
-            patch.prefix(at, "&")
-        else:
-            patch.suffix(declaration.view.span(name.prev_sibling if name and name.prev_sibling else parameter), "&")
+    mark_parameter(patch, launch.kernel, position, "&")
 
 
 def _plans(run: Run, givens: list[Given]) -> Iterator[Plan]:

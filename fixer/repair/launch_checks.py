@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from fixer.ir import nodes
 from fixer.ir.functions import Function
 from fixer.ir.nodes import Block, If, Statement, Switch
+from fixer.repair.spots import is_macro_use
 
 _READS_ERROR = r"\b(?:cuda|hip|gpu)(?:GetLast|PeekAtLast)Error\b"
 _WAITS = r"\b(?:cuda|hip|gpu)(?:Device|Stream|Thread)Synchronize\b"
@@ -90,3 +91,15 @@ def needs_wait(statement: Statement, launch: nodes.Launch) -> bool:
     inclusion = launch.at.view.inclusion
     files = inclusion.unit.files.values() if len(launch.configuration) > 3 else [inclusion]
     return not any("BeginCapture" in each.scan.code for each in files)
+
+
+def only_waits(statement: Statement) -> bool:
+    """Whether it does no more than wait for a launch, time it or check it."""
+    text = statement.at.text
+    calls = set(re.findall(r"\bcuda(?!Success|Error|GetError)\w+|\bcu\w+Synchronize", text))
+    if not calls:
+        return isinstance(statement, nodes.If) and "cudaSuccess" in statement.condition.at.text
+    is_simple = not isinstance(statement, nodes.Loop) or is_macro_use(statement)
+    return (
+        is_simple and "<<<" not in text and all(re.search("LastError|Synchronize|EventRecord", each) for each in calls)
+    )

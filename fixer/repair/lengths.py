@@ -17,7 +17,7 @@ from fixer.repair.patch import NoFix, source
 from fixer.repair.spelling import Named, Speller
 from fixer.rewrite import expressions
 from fixer.symbolic import operations
-from fixer.symbolic.numbers import ZERO, Num
+from fixer.symbolic.numbers import ZERO, Kind, Num
 
 
 class Length(Struct, frozen=True):
@@ -88,7 +88,7 @@ class Measurer(Struct):
         one = speller.run.model.size_of(self.element)
         count = size.exact_quotient(one)
         if count is None and one.value is not None:
-            count = size.folded((one.atom.kind,) if one.atom else ()).exact_quotient(one.folded())  # type: ignore[attr-defined]
+            count = size.folded((Kind.SIZE,)).exact_quotient(one.folded())
         text = None if count is None else speller.try_number(count)
         if count is not None and (text is None or count.is_literal):
             is_near = region.variable in speller.variables() or (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fixer.ir import nodes
 from fixer.ir.types import Form
+from fixer.memory.lifetimes import named_field
 from fixer.memory.reach import Reached
 from fixer.repair import naming
 from fixer.repair.patch import NoFix
@@ -19,7 +20,8 @@ def stage_linked(transfers: Transfers, speller: Speller, tree: Reached, first: s
     of_type = [node for node in tree.walk() if node.type.record is record]
     touched = [each for node in of_type for each in node.accesses if isinstance(each.expression, nodes.Member)]
     pointers = [each for each in touched if each.expression.type.form is Form.POINTER]
-    links = [name for name, field in record.fields.items() if any(each.expression.field is field for each in pointers)]  # type: ignore[attr-defined]
+    followed = {named_field(each.expression) for each in pointers}
+    links = [name for name, field in record.fields.items() if field in followed]
     is_plain = all(
         record.fields[name].type.pointee.record is record and speller.may_access(record.fields[name]) for name in links
     )

@@ -9,12 +9,11 @@ from fixer.memory.lifetimes import released_operand
 from fixer.memory.reach import Root, type_at
 from fixer.memory.values import Region, Space
 from fixer.repair.checks import check_launch
-from fixer.repair.givens import Plan
 from fixer.repair.patch import NoFix, Patch, source
+from fixer.repair.plans import Plan, works
 from fixer.repair.spots import Spot, spot_at, spot_of
 from fixer.repair.transfers import Transfers
 from fixer.repair.type_spelling import spell_type
-from fixer.repair.windows import works
 from fixer.rewrite import expressions
 
 
@@ -94,7 +93,7 @@ def _allocate(patch: Patch, region: Region) -> None:
         pointer = statement.variables[0].name
         lines.append(f"{spell_type(statement.variables[0].type.with_const(False), spot.body.scope)} {pointer};")
     else:
-        pointer = _initialised_member(patch, allocation)
+        pointer = _initialised_member(allocation)
     zeroes = allocation.api == "calloc"
     if isinstance(made, nodes.New):
         initial = made.initializer
@@ -120,7 +119,7 @@ def _allocate(patch: Patch, region: Region) -> None:
         patch.replace_statement(spot, "\n".join(lines))
 
 
-def _initialised_member(patch: Patch, allocation: Allocate) -> str:
+def _initialised_member(allocation: Allocate) -> str:
     for field, initial in allocation.site.frame.body.initializers:
         if field is not None and nodes.uncast(initial) is allocation.expression and not field.type.const:
             return field.name

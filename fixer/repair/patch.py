@@ -1,16 +1,17 @@
-"""Collects the edits of one fix, and lays added code out like the code around it."""
+"""Collects the edits of one fix."""
 
 from __future__ import annotations
 
 import re
-from itertools import count
+from itertools import count, pairwise
 
 from fixer.ir import nodes
 from fixer.ir.functions import Body
 from fixer.ir.model import Model
 from fixer.preprocess.scanning import Scan, words_of
 from fixer.program.declarations import Declaration
-from fixer.repair.spots import Spot, spot_at, written_range
+from fixer.repair.layout import Layout, above_comment, starts_line
+from fixer.repair.spots import Spot, spot_at
 from fixer.results import Edit, Fix
 from fixer.rewrite.style import Style
 from fixer.settings import Settings
@@ -136,7 +137,8 @@ class Patch:
     def at_start_of(self, body: Body, code: str) -> None:
         """Add statements at the top of a function, whose body may be empty."""
         if body.block.statements:
-            self.before(spot_at(body.scope.function, body, body.block.statements[0]), code)  # type: ignore[arg-type]
+            assert body.scope.function is not None
+            self.before(spot_at(body.scope.function, body, body.block.statements[0]), code)
             return
         written = exact(body.block.at)
         style, margin = (
@@ -146,7 +148,7 @@ class Patch:
         self.replace(written, "{" + style.newline + style.lines(code, margin + style.indent) + margin + "}")
 
     def _lists(self, spot: Spot) -> tuple[list[str], list[str]]:
-        if spot.statement is spot.body.block or not spot.body.block.at.view.passage.text:
+        if spot.statement is spot.body.block:
             raise NoFix("the code to change runs implicitly, as a member initialiser or at the end of a scope")
         outer, own = spot.body.block.at.around, spot.written
         if own.start <= outer.start:
@@ -169,7 +171,7 @@ class Patch:
     def remove(self, written: Range) -> None:
         """Delete code, and its line if nothing else is on it."""
         file = self.file(written.path)
-        if _starts_line(file, written.start) and not file.text[written.end : file.line_end(written.end)].strip():
+        if starts_line(file, written.start) and not file.text[written.end : file.line_end(written.end)].strip():
             written = Range(written.path, file.line_start(written.start), file.next_line_start(written.end))
         self.replace(written, "")
 
@@ -198,10 +200,10 @@ class Patch:
         start = view.leading_start(node.start_byte)
         start += len(view.text[start : node.start_byte]) - len(view.text[start : node.start_byte].lstrip())
         offset = Span(view, start, node.end_byte).around.start
-        if not _starts_line(view.file, offset, self.scan(view.file.path).code):
+        if not starts_line(view.file, offset, self.scan(view.file.path).code):
             raise NoFix("there is no place to add a declaration ahead of the function")
         margin = view.file.indent_at(offset)
-        self.add_lines(view.file.path, self._above_comment(view.file.path, offset), code + "\n", margin, shared)
+        self.add_lines(view.file.path, above_comment(self.scan(view.file.path), offset), code + "\n", margin, shared)
 
     def need_include(self, path: str, *headers: str) -> None:
         """Include the first of the headers, such as `<cstdio>`, unless the file has one of them."""
@@ -232,94 +234,8 @@ class Patch:
             if pending and not depth:
                 offset, pending = scan.file.next_line_start(directive.end), False
         if offset is None:
-            return self._above_comment(path, len(scan.code) - len(scan.code.lstrip()), keep_first=True)
+            return above_comment(scan, len(scan.code) - len(scan.code.lstrip()), keep_first=True)
         return offset
-
-    def _above_comment(self, path: str, offset: int, keep_first: bool = False) -> int:
-        """The start of the line, or of the comment that stands directly above it."""
-        scan = self.scan(path)
-        file, start = scan.file, scan.file.line_start(offset)
-        top = start
-        while top > file.first_offset:
-            above = file.line_start(top - 1)
-            if scan.code[above:top].strip() or not file.text[above:top].strip():
-                break
-            top = above
-        opens_comment = file.text[top:start].lstrip().startswith(("//", "/*"))
-        return top if opens_comment and not (keep_first and top == file.first_offset) else start
-
-    def _lay_out(self, spot: Spot, before: list[str], after: list[str]) -> tuple[list[Edit], list[Edit]]:
-        written = spot.written
-        path, file, style = written.path, self.file(written.path), self.style(written.path)
-        margin = file.indent_at(written.start)
-        first_on_line = _starts_line(file, written.start, self.scan(path).code)
-        if spot.is_lone_body or self._needs_own_scope(spot):
-            return self._braced(spot, before, after)
-        if not first_on_line and spot.statement.parent is not None:
-            opens_here = file.line_start(spot.statement.parent.at.around.start) == file.line_start(written.start)
-            margin += style.indent * opens_here
-        leading, trailing = [], []
-        if before and first_on_line:
-            offset = self._above_comment(path, written.start)
-            leading.append(self._edit(path, offset, offset, style.lines("\n".join(before), margin)))
-        elif before:
-            text = style.newline + style.lines("\n".join(before), margin) + margin
-            leading.append(self._edit(path, _trimmed(file, written.start), written.start, text))
-        closes_here = self.scan(path).code[written.end : file.line_end(written.end)].strip() == "}"
-        if after or (closes_here and not first_on_line):
-            trailing.append(
-                self._following(
-                    written,
-                    style.lines("\n".join(after), margin) if after else "",
-                    file.indent_at(written.start) if closes_here else margin,
-                )
-            )
-        return leading, trailing
-
-    def _following(self, written: Range, lines: str, margin: str) -> Edit:
-        path, file = written.path, self.file(written.path)
-        line_end = file.line_end(written.end)
-        rest = self.scan(path).code[written.end : line_end]
-        comment = file.text[written.end : line_end]
-        if not rest.strip() and comment.count("/*") == comment.count("*/") and not comment.endswith("\\"):
-            offset = file.next_line_start(written.end)
-            return self._edit(path, offset, offset, lines)
-        spaces = len(comment) - len(comment.lstrip(" \t"))
-        return self._edit(path, written.end, written.end + spaces, file.newline + lines + margin)
-
-    def _braced(self, spot: Spot, before: list[str], after: list[str]) -> tuple[list[Edit], list[Edit]]:
-        written = spot.written
-        path, file, style, code = (
-            written.path,
-            self.file(written.path),
-            self.style(written.path),
-            self.scan(written.path).code,
-        )
-        header_end = _trimmed_code(code, written.start)
-        own_line = _starts_line(file, written.start, code)
-        parent = spot.statement.parent
-        outer = file.indent_at(
-            written_range(parent).start if parent and own_line and spot.is_lone_body else written.start
-        )
-        margin = file.indent_at(written.start) if own_line else outer + style.indent
-        if own_line and not spot.is_lone_body:
-            margin += style.indent
-            self.prefix(written, style.indent)
-        lines = style.lines("\n".join(before), margin) if before else ""
-        opening = style.newline + outer + "{" if style.breaks_control else " {"
-        if not own_line:
-            leading = [
-                self._edit(path, _trimmed(file, written.start), written.start, opening + style.newline + lines + margin)
-            ]
-        else:
-            start = self._above_comment(path, written.start)
-            in_directive = code[file.line_start(header_end) : header_end].lstrip().startswith("#")
-            if style.breaks_control or in_directive or not spot.is_lone_body:
-                leading = [self._edit(path, start, start, outer + "{" + style.newline + lines)]
-            else:
-                leading = [self._edit(path, header_end, header_end, opening), self._edit(path, start, start, lines)]
-        closing = (style.lines("\n".join(after), margin) if after else "") + outer + "}" + style.newline
-        return leading, [self._following(written, closing, outer)]
 
     def _needs_own_scope(self, spot: Spot) -> bool:
         if spot.written not in self._declares or not spot.is_jumped_over:
@@ -334,9 +250,12 @@ class Patch:
         trailing: list[Edit] = []
         # At one offset: what follows an inner statement, then an outer one, then what leads up to the next.
         for spot, before, after in sorted(self._around.values(), key=lambda each: each[0].written.start):
-            first, last = self._lay_out(spot, before, after)
-            leading += first
-            trailing[:0] = last
+            path = spot.written.path
+            layout = Layout(spot, self.scan(path), self.style(path))
+            needs_braces = spot.is_lone_body or self._needs_own_scope(spot)
+            first, last = (layout.in_new_braces if needs_braces else layout.in_block)(before, after)
+            leading += [self._edit(path, *each) for each in first]
+            trailing[:0] = [self._edit(path, *each) for each in last]
         ranked = (
             [(0, each) for each in trailing] + [(1, each) for each in leading] + [(2, each) for each in self._edits]
         )
@@ -344,7 +263,7 @@ class Patch:
         edits = tuple(edit for _, edit in ranked if edit.text or edit.end > edit.start)
         if not edits:
             raise NoFix("no edit would change the code")
-        if any(one.path == other.path and one.end > other.start for one, other in zip(edits, edits[1:], strict=False)):  # noqa: RUF007
+        if any(one.path == other.path and one.end > other.start for one, other in pairwise(edits)):
             raise NoFix("the parts of the repair would change the same code in different ways")
         needs = sorted(self._needs, key=lambda each: not each.text.startswith(b"#include"))
         return Fix(self.title, not self.doubt, edits, tuple(needs), tuple(self._claims))
@@ -353,22 +272,3 @@ class Patch:
 def _statements(code: str) -> list[str]:
     """Template code, split ahead of each line that starts a statement at the outer level."""
     return re.split(r"\n(?=[^\s}])", code.strip("\n"))
-
-
-def _starts_line(file: SourceFile, offset: int, code: str | None = None) -> bool:
-    lead = file.text[file.line_start(offset) : offset]
-    return not lead.strip() or (
-        code is not None and not code[file.line_start(offset) : offset].strip() and "/*" in lead
-    )
-
-
-def _trimmed(file: SourceFile, offset: int) -> int:
-    while file.text[offset - 1] in " \t":
-        offset -= 1
-    return offset
-
-
-def _trimmed_code(code: str, offset: int) -> int:
-    while code[offset - 1].isspace():
-        offset -= 1
-    return offset

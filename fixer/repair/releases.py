@@ -14,14 +14,14 @@ from fixer.memory.events import Event, Frame, Release, Run
 from fixer.memory.state import State
 from fixer.memory.values import Pointer, Region
 from fixer.repair.checks import checked
+from fixer.repair.launch_checks import only_waits
 from fixer.repair.patch import NoFix, Patch, source
 from fixer.repair.spelling import Speller
-from fixer.repair.spots import Spot, common_frame, spot_in
+from fixer.repair.spots import Spot, common_frame, is_macro_use, spot_in
 from fixer.repair.type_spelling import spell_type
 from fixer.rewrite import expressions
 from fixer.source.file import Range
 from fixer.symbolic.numbers import ZERO
-from fixer.syntax.view import Span
 
 MAX_WRAPPER_DEPTH = 3
 
@@ -44,12 +44,6 @@ def name_of(run: Run, region: Region, frame: Frame, statement: Statement, state:
         if not each.type.pointee.const:
             return each.text
     raise NoFix("no expression in scope points to the memory there")
-
-
-def is_macro_use(statement: Statement) -> bool:
-    """Whether one macro writes all of the statement, but for its semicolon."""
-    at = statement.at
-    return bool(Span(at.view, at.start, at.start + len(at.text.rstrip("; \t\r\n"))).uses)
 
 
 def only_releases(statement: Statement, depth: int = 0) -> bool:
@@ -271,15 +265,9 @@ def _behind(own: Statement, uses: list[Statement], release: Release, last: Event
         raise NoFix("the memory is used by a destructor; release it there")
     position = block.statements.index(inside[-1])
     # Work that was only started is waited for first.
-    while position + 1 < len(block.statements) and _only_waits(block.statements[position + 1]):
+    while position + 1 < len(block.statements) and only_waits(block.statements[position + 1]):
         position += 1
     return block.statements[position]
-
-
-def _only_waits(statement: Statement) -> bool:
-    names = [each.name for each in nodes.walk(statement) if isinstance(each, nodes.ExternalCall)]
-    is_plain = isinstance(statement, nodes.Evaluate) or is_macro_use(statement)
-    return is_plain and any(name.endswith(("Synchronize", "LastError")) for name in names)
 
 
 def _is_reassigned(moved: list[Spot], anchor: Statement) -> bool:

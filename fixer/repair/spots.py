@@ -47,8 +47,9 @@ class Spot(Struct, frozen=True):
 
 
 def is_macro_use(statement: Statement) -> bool:
+    """Whether one macro writes all of the statement, but for its semicolon."""
     at = statement.at
-    return bool(Span(at.view, at.start, at.start + 1).uses)
+    return bool(Span(at.view, at.start, at.start + len(at.text.rstrip("; \t\r\n"))).uses)
 
 
 def keeps_status(spot: Spot) -> bool:

@@ -243,7 +243,7 @@ class Stager:
             use = self._root.use
             twin = twin_of(child.links[0].target, use, any(each.reads for each in child.accesses), child.is_written)
             named = twin and next(self.speller.pointers_to(twin.pointer), None)
-            if twin and named and named.place and (not child.is_written or is_copied_back(twin, region, use)):
+            if twin and named and named.place and (not child.is_written or is_copied_back(region, use)):
                 return Steps(), named.text
         element = child.type.with_const(False)
         is_shared = bool(levels) and not others and not region.many

@@ -10,8 +10,9 @@ from fixer.memory.reach import Root
 from fixer.memory.usage import usages
 from fixer.memory.values import Pointer, Region
 from fixer.repair.checks import check_launch
-from fixer.repair.givens import Given, Plan, base_of, is_getter, stream_in
+from fixer.repair.givens import Given, base_of, is_getter, stream_in
 from fixer.repair.patch import NoFix, Patch, source
+from fixer.repair.plans import Plan
 from fixer.repair.spelling import Speller
 from fixer.repair.spots import spot_in, spot_of
 from fixer.repair.transfers import Transfers
@@ -55,7 +56,7 @@ def twin_for(run: Run, root: Root, handover: Handover) -> Plan | None:
         check_launch(patch, spot_of(use.site))
         if (
             tree.is_written
-            and not is_copied_back(twin, target.region, use)
+            and not is_copied_back(target.region, use)
             and not _is_fetched_elsewhere(twin.pointer.region, root)
         ):
             size = twin.copy.size.number

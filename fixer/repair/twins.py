@@ -88,8 +88,8 @@ def _exists_at(region: Region, at: Event) -> bool:
     return region.born < at.site.tick and not region.many and (state is None or state.is_live(region))
 
 
-def is_copied_back(twin: Twin, region: Region, at: Event) -> bool:
-    """Whether the twin is copied over the region before anything else reads the region."""
+def is_copied_back(region: Region, at: Event) -> bool:
+    """Whether a copy overwrites the region before anything else reads it."""
     for usage in usages(region):
         if usage.tick > at.site.tick and usage.event.site.statement_in(at.site.frame) is not at.site.statement:
             if usage.writes and isinstance(usage.event, Copy):

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
 from fixer.ir import nodes
 from fixer.ir.nodes import Block, Expr, Statement, Storage
 from fixer.ir.types import Form
-from fixer.memory.events import Frame, Run, Site
-from fixer.repair.patch import NoFix, Patch
-from fixer.repair.spots import Spot, is_macro_use, siblings, spot_in
+from fixer.memory.events import Frame, Site
+from fixer.repair.launch_checks import only_waits
+from fixer.repair.spots import Spot, siblings, spot_in
 
 
 class Window(Struct, frozen=True):
@@ -95,28 +94,17 @@ class Window(Struct, frozen=True):
         window, inside = self, parent.statements
         for statement in inside[inside.index(self.last.statement) + 1 :]:
             wider = window.stretched_to(statement)
-            if wider is None or wider.may_be_left or not _only_waits(statement):
+            if wider is None or wider.may_be_left or not only_waits(statement):
                 break
             window = wider
         position = inside.index(self.first.statement)
-        if position and "cudaEventRecord" in inside[position - 1].at.text and _only_waits(inside[position - 1]):
+        if position and "cudaEventRecord" in inside[position - 1].at.text and only_waits(inside[position - 1]):
             return Window(self.frame, self.first.moved_to(inside[position - 1]), window.last)
         return window
 
 
 def _assigns(write: Expr, variable: nodes.Variable) -> bool:
     return not isinstance(write, nodes.Assign) or nodes.variable_of(write.target) is variable
-
-
-def _only_waits(statement: Statement) -> bool:
-    text = statement.at.text
-    calls = set(re.findall(r"\bcuda(?!Success|Error|GetError)\w+", text))
-    if not calls:
-        return isinstance(statement, nodes.If) and "cudaSuccess" in statement.condition.at.text
-    is_simple = not isinstance(statement, nodes.Loop) or is_macro_use(statement)
-    return (
-        is_simple and "<<<" not in text and all(re.search("LastError|Synchronize|EventRecord", each) for each in calls)
-    )
 
 
 def widenings(window: Window, is_fine: Callable[[Window], bool]) -> list[Window]:
@@ -149,25 +137,3 @@ def handovers(site: Site, expression: Expr) -> Iterator[Handover]:
         ):
             return
         expression = frame.arguments[index]
-
-
-def works(run: Run, plan: Callable[[Patch], None]) -> bool:
-    try:
-        plan(Patch(run.model, run.settings))
-    except NoFix:
-        return False
-    return True
-
-
-def first_that_works(patch: Patch, plans: Iterable[Callable[[Patch], None]], explains: int = 0) -> None:
-    """Carry out the first plan that is not refused. If all are, the refusal at position `explains` stands."""
-    refusals = []
-    for plan in plans:
-        try:
-            plan(Patch(patch.model, patch.settings))
-        except NoFix as error:
-            refusals.append(error)
-        else:
-            plan(patch)
-            return
-    raise refusals[explains]

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from fixer.ir.types import Form
-from fixer.memory.events import Allocate, Copy, Launch, Run, Site, Store
+from fixer.memory.events import Allocate, Copy, Launch, Run, Store
 from fixer.memory.reach import Reached, Root, host_roots, is_pageable
 from fixer.memory.state import pointers_in
 from fixer.memory.usage import points_into
@@ -16,11 +16,9 @@ from fixer.rules import wording
 from fixer.rules.rule import Fault, Link
 
 if TYPE_CHECKING:
-    from fixer.repair.givens import Given, Plan
-    from fixer.repair.patch import Patch
-    from fixer.repair.windows import Handover
+    from fixer.repair.givens import Given
+    from fixer.repair.plans import Plan
 
-MAX_CALLERS = 12
 POINTER, TABLE, MEMBER = "pointer", "table", "member"
 Shortcut = Callable[[Run, Root], "Plan | None"]
 
@@ -33,16 +31,16 @@ def shape_of(root: Root) -> str:
     return POINTER if len(path) == 1 else MEMBER
 
 
-def judge(
-    run: Run, shape: str, describe: Callable[[Root, str], str], shortcut: Shortcut | None = None
-) -> Iterator[Fault]:
+def judge(run: Run, shape: str, describe: Callable[[Root, str], str], shortcut: Shortcut) -> Iterator[Fault]:
     """`describe` words the fault, given the name of what is followed. `shortcut` may know a better repair."""
     roots = [root for root in host_roots(run) if shape_of(root) == shape]
     if not roots:
         return
+    from fixer.repair.holds import mend, take_hold
+
     reported: dict[Region, object] = {}
     for use in dict.fromkeys(root.use for root in roots):
-        givens = [_given(run, root) for root in roots if root.use is use]
+        givens = [take_hold(run, root) for root in roots if root.use is use]
         for frame in dict.fromkeys(each.handover.frame for each in givens):
             group = [each for each in givens if each.handover.frame is frame]
             regions = [region for each in group for region in each.root.tree.path_to_host()[-1].regions]
@@ -58,7 +56,7 @@ def judge(
                 message=describe(first.root, _followed(first)),
                 trace=_trace(first.root),
                 subjects=[region for each in group for region in _spoiled(each.root)],
-                repair=partial(_repair, run, group, shortcut),
+                repair=partial(mend, run, group, shortcut),
                 event=use,
             )
 
@@ -73,101 +71,6 @@ def _spoiled(root: Root) -> Iterator[Region]:
                     each.region for cell in root.use.state.cells_of(region).values() for each in pointers_in(cell)
                 )
                 yield from (each.region for each in root.use.events if isinstance(each, Allocate))
-
-
-def _given(run: Run, root: Root) -> Given:
-    """Takes hold at the innermost place where every call that passes is at fault, or where the twin is."""
-    from fixer.repair.givens import Given
-    from fixer.repair.patch import is_packed
-    from fixer.repair.twin_passing import twin_for
-    from fixer.repair.windows import Handover, handovers
-
-    site = root.use.site
-    host = root.captured_by and root.captured_by.captures
-    if root.argument and host and (statement := site.statement_in(host)):
-        return Given(root, Handover(host, statement, root.argument.expression))
-    written = root.argument and root.argument.expression
-    faulty = {each.use for each in host_roots(run) if (each.argument and each.argument.expression) is written}
-    sound = [each for each in run.of(type(root.use)) if each.expression is root.use.expression and each not in faulty]
-    places = list(handovers(site, root.argument.expression)) if root.argument else []
-    is_resident = bool(root.tree.links) and not root.tree.is_on_host
-    if is_resident:
-        # An object on the device is patched where it is, which any caller can do.
-        last = places[-1].expression if places else root.use.expression
-        places += [Handover(frame, statement, last) for frame, statement in site.chain()[len(places) :]]
-    own = [
-        (depth, place)
-        for depth, place in enumerate(places)
-        if not any(_passes(each.site, depth, place) for each in sound) and not is_packed(place.expression.at)
-    ]
-    for _, place in own:
-        if twin_for(run, root, place):
-            return Given(root, place)
-    for depth, place in own:
-        if place is places[-1] or is_resident or _callers_agree(run, root, depth, place):
-            return Given(root, place)
-    return Given(root, places[0], is_shared=True)
-
-
-def _passes(site: Site, depth: int, place: Handover) -> bool:
-    chain = site.chain()
-    return depth < len(chain) and chain[depth][1] is place.statement
-
-
-def _callers_agree(run: Run, root: Root, depth: int, place: Handover) -> bool:
-    """Whether one staging at the place suits all the calls that pass it."""
-    from fixer.repair.givens import Given
-    from fixer.repair.host_memory import stage
-    from fixer.repair.patch import NoFix, Patch
-    from fixer.repair.windows import handovers
-
-    peers = [
-        each
-        for each in host_roots(run)
-        if each.argument and root.argument and each.argument.expression is root.argument.expression
-    ]
-    peers = [each for each in peers if _passes(each.use.site, depth, place) and not each.use.site.is_repeat]
-    edits = set()
-    for peer in peers[:MAX_CALLERS] if len(peers) > 1 else ():
-        patch = Patch(run.model, run.settings)
-        try:
-            stage(run, [Given(peer, list(handovers(peer.use.site, root.argument.expression))[depth])], patch)  # type: ignore[union-attr]
-            edits.add(patch.finish().edits)
-        except NoFix:
-            return False
-    return len(edits) <= 1
-
-
-def _repair(run: Run, group: list[Given], shortcut: Shortcut | None, patch: Patch) -> None:
-    from fixer.repair.givens import Given
-    from fixer.repair.host_memory import stage
-    from fixer.repair.twin_passing import return_twin, twin_for
-    from fixer.repair.windows import first_that_works, handovers
-
-    rest = []
-    for given in group:
-        if given.is_shared:
-            return_twin(run, given.root, given.handover, patch)
-            continue
-        plan = (shortcut and shortcut(run, given.root)) or twin_for(run, given.root, given.handover)
-        if plan:
-            plan(patch)
-        else:
-            rest.append(given)
-    if not rest:
-        return
-    patch.title = "Stage the host memory on the device"
-    options = [rest]
-    # A length that has no name in a wrapper may have one in its caller.
-    chains = [
-        list(handovers(each.root.use.site, each.root.argument.expression))
-        for each in rest
-        if each.root.argument and not each.root.captured_by
-    ]
-    for places in zip(*chains, strict=False) if len(chains) == len(rest) else ():
-        if places[0].frame.depth < rest[0].handover.frame.depth:
-            options.append([Given(each.root, place) for each, place in zip(rest, places, strict=True)])
-    first_that_works(patch, [partial(stage, run, each) for each in options])
 
 
 def _followed(given: Given) -> str:
@@ -189,13 +92,18 @@ def _trace(root: Root) -> list[Link]:
     region = next(filter(is_pageable, node.regions))
     trace = wording.origin(region)
     stores = [each for each in region.history if isinstance(each, Store) and each.place.path]
-    if holders and stores and not (trace and stores[0].expression.at.holds(trace[0][0])):  # type: ignore[arg-type]
+    if holders and stores and not _is_made_in(stores[0], region):
         trace.append((stores[0].expression.at, "its address is stored here"))
     trace += _uploads(holders[-1], root) if holders else []
     trace += wording.calls_to(root.use)
     if isinstance(root.use, Launch):
         trace.append((root.use.expression.at, "the kernel is launched here"))
     return trace + [(each.expression.at, "the device follows the host pointer here") for each in node.accesses[:1]]
+
+
+def _is_made_in(store: Store, region: Region) -> bool:
+    made = region.allocation.expression if region.allocation else region.variable
+    return made is not None and store.expression.at.holds(made.at)
 
 
 def _uploads(holder: Reached, root: Root) -> list[Link]:

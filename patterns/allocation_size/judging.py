@@ -21,7 +21,7 @@ class Mistake(Struct, eq=False):
     sized: Sized
     # None if the source does not say what the size should be.
     correction: Correction | None
-    # The use that shows it, and the words for that use.
+    # The use that shows it, and how far that use reaches.
     proof: Event | None = None
     use: Measure | None = None
     doubt: str = ""
@@ -37,11 +37,11 @@ class Judge:
 
     def judge(self) -> list[Mistake]:
         for region, sized in self.allocations.items():
-            if sized.rows is None and not sized.event.site.is_repeat and self._is_cuda_matter(sized, region):
+            if sized.rows is None and not sized.event.site.is_repeat and self._is_cuda_matter(region):
                 self._keep(self._slip_in_allocation(sized, region))
         transfers = [each for each in self.sizes if not each.allocates and not each.event.site.is_repeat]
         for sized in transfers:
-            if not isinstance(sized.event, Access) or any(self._is_cuda_matter(sized, each) for each in sized.regions):
+            if not isinstance(sized.event, Access) or any(self._is_cuda_matter(each) for each in sized.regions):
                 self._keep(self._pitched(sized) if sized.rows else self._overrun(sized) or self._short(sized))
         for region, sized in self.allocations.items():
             if sized not in self.mistakes and sized.rows is None and not sized.event.site.is_repeat:
@@ -52,7 +52,7 @@ class Judge:
         if mistake is not None:
             self.mistakes.setdefault(mistake.sized, mistake)
 
-    def _is_cuda_matter(self, sized: Sized, region: Region) -> bool:
+    def _is_cuda_matter(self, region: Region) -> bool:
         copies = self.evidence.transfers.get(region, ())
         return region.space not in PAGEABLE or any(not isinstance(each.event, Access) for each in copies)
 
@@ -271,7 +271,7 @@ class Judge:
         """A buffer that a kernel uses up to a length of its own, and whose size nothing else vouches for."""
         is_shared = isinstance(sized.event, Launch)
         is_single = measures_handle(sized.size) or sized.size == self.model.size_of(region.type)
-        if region.space in PAGEABLE and not (is_single and self._is_cuda_matter(sized, region)):
+        if region.space in PAGEABLE and not (is_single and self._is_cuda_matter(region)):
             return None
         if region in self.evidence.transfers and not is_single:
             return None

@@ -125,11 +125,11 @@ def _in_one_piece(transfer: _Transfer, sized: Sized, made: Sized) -> Fault | Non
     return Fault(
         at=sized.expression.at,
         message=f"{quoted(sized.expression)} bytes are copied in one piece, but only one buffer has padded rows",
-        repair=partial(_copy_by_rows, transfer),
+        repair=partial(_use_2d_copy, transfer),
     )
 
 
-def _copy_by_rows(transfer: _Transfer, patch: Patch) -> None:
+def _use_2d_copy(transfer: _Transfer, patch: Patch) -> None:
     call, width = transfer.call, transfer.spell(transfer.width)
     pitches = (transfer.spell(transfer.pitch), width)[:: 1 if transfer.is_upload else -1]
     patch.title = "Copy row by row"

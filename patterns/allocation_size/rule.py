@@ -80,7 +80,8 @@ def _message(mistake: Mistake) -> str:
     extent = evaluate(sized.size if sized.allocates else use.reach.extent or sized.size, scenario.values)
     if any(each.name == "?" for each in scenario.guessed):
         return f"{subject}, so the buffer is overrun"
-    return f"{subject}:{scenario and str(scenario) and f'{scenario},'} {end} bytes of a buffer of {extent} are used"
+    witness = f"{scenario}," if str(scenario) else ""
+    return f"{subject}:{witness} {end} bytes of a buffer of {extent} are used"
 
 
 def _trace(first: Mistake, group: list[Mistake]) -> list[Link]:

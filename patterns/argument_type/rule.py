@@ -31,7 +31,7 @@ def _judge(run: Run) -> Iterator[Fault]:
             zip(launch.arguments, launch.kernel.parameter_types, strict=False)
         ):
             if given := _misfit(launch, position, argument, wanted):
-                is_retypable = _as_passed(argument).type.is_address == wanted.is_address
+                is_retypable = _before_cast(argument).type.is_address == wanted.is_address
                 taken = f"{kernel_name(launch)} takes `{wanted.alias or wanted.key}`"
                 yield Fault(
                     at=argument.expression.at,
@@ -63,7 +63,7 @@ def _miscounted(run: Run, launch: Launch, spoiled: list[object]) -> Iterator[Fau
         )
 
 
-def _as_passed(argument: Operand) -> nodes.Expr:
+def _before_cast(argument: Operand) -> nodes.Expr:
     """Without the cast that keeps C++ from checking its type."""
     return argument.expression.operand if isinstance(argument.expression, nodes.Cast) else argument.expression
 
@@ -78,7 +78,7 @@ def _name(type_: Type) -> str:
 
 def _misfit(launch: Launch, position: int, argument: Operand, wanted: Type) -> str:
     """What the argument is, if the kernel would read something else from it."""
-    expression = _as_passed(argument)
+    expression = _before_cast(argument)
     if expression.type.is_address:
         if wanted.is_address:
             return _wrong_elements(launch, argument, expression.type.pointee, wanted.pointee)

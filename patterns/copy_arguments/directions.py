@@ -12,7 +12,7 @@ from fixer.memory import origins, sides
 from fixer.memory.events import Access, Copy, Operand, Run
 from fixer.memory.sides import Flow
 from fixer.memory.values import Space
-from fixer.preprocess.scanning import find_word
+from fixer.repair.macros import are_all_uses
 from fixer.repair.patch import NoFix, Patch
 from fixer.repair.windows import handovers
 from fixer.rules.rule import Fault, Link
@@ -221,14 +221,10 @@ def _set_kind(run: Run, copy: Copy, into: bool, out_of: bool, patch: Patch) -> N
         if (
             isinstance(given, nodes.Cast)
             and nodes.uncast(given).type.is_address != on_device
-            and not _is_well_formed(run, copy)
+            and sides.misplaced(run, copy)
         ):
             patch.replace(given.at, nodes.uncast(given).at.source or given.at.text)
     patch.replace(call.name_at, re.sub("[HD]to[HD]", f"{'HD'[out_of]}to{'HD'[into]}", call.name))
-
-
-def _is_well_formed(run: Run, copy: Copy) -> bool:
-    return not sides.misplaced(run, copy)
 
 
 def _in_macro(run: Run, kind: Span, patch: Patch) -> Range:
@@ -241,9 +237,8 @@ def _in_macro(run: Run, kind: Span, patch: Patch) -> Range:
         for each in first_passes
     }
     written = {(each.kind.at.view, each.kind.at.uses[-1].written_start) for each in uses if each.kind}
-    mentions = sum(len(list(find_word(patch.scan(path).code, macro.name))) for path in run.model.program.inclusions)
     code = patch.scan(macro.at.path).code[macro.at.start : macro.at.end] if macro.at else ""
-    if macro.at is None or len(alike) > 1 or mentions != len(written) + 1 or code.count(kind.text) != 1:
+    if macro.at is None or len(alike) > 1 or not are_all_uses(patch, macro, written) or code.count(kind.text) != 1:
         raise NoFix(f"the kind is in the macro `{macro.name}`, where an edit would affect every use")
     start = macro.at.start + code.index(kind.text)
     return Range(macro.at.path, start, start + len(kind.text))

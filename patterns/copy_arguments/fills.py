@@ -38,12 +38,12 @@ def judge(run: Run, fill: Fill) -> Fault | None:
     elif sides.is_on_host(run, fill.destination):
         region = fill.destination.targets[0].region
         message = f"`{fill.api}` fails on {quoted(fill.destination.expression)}, which is {region.space.value}"
-        trace, repair = origin(region) + trace, partial(_plan, "fill_right_side", run, fill)
+        trace, repair = origin(region) + trace, partial(_fill_right_side, run, fill)
     elif reader := _misreads(run, fill):
         element = element_type(fill.destination).element
         message = f"`{fill.api}` sets each byte, not each `{element.key}`, to {quoted(fill.byte.expression)}"
         trace = [*trace, (reader.event.expression.at, "the elements are read here")]
-        repair = partial(_plan, "fill_elements", run, fill)
+        repair = partial(_fill_elements, run, fill)
     else:
         return None
     return Fault(
@@ -56,10 +56,16 @@ def judge(run: Run, fill: Fill) -> Fault | None:
     )
 
 
-def _plan(name: str, run: Run, fill: Fill, patch: Patch) -> None:
-    from . import repair
+def _fill_right_side(run: Run, fill: Fill, patch: Patch) -> None:
+    from .repair import fill_right_side
 
-    getattr(repair, name)(run, fill, patch)
+    fill_right_side(run, fill, patch)
+
+
+def _fill_elements(run: Run, fill: Fill, patch: Patch) -> None:
+    from .repair import fill_elements
+
+    fill_elements(run, fill, patch)
 
 
 def _is_swapped(fill: Fill) -> bool:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec import Struct
 
 from fixer.ir import nodes
 from fixer.ir.nodes import Expr
 from fixer.ir.types import Form
-from fixer.memory.events import Access, Run
+from fixer.memory.events import Access
 from fixer.memory.usage import usages
 from fixer.memory.values import Region
 from fixer.repair.windows import Window, handovers, widenings
@@ -62,7 +63,7 @@ def _start_of(pointer: Expr) -> Expr:
     return pointer
 
 
-def _is_quiet(window: Window, region: Region, writes: bool) -> bool:
+def _is_left_to_host(window: Window, region: Region, writes: bool) -> bool:
     """Whether only host code uses the memory in the window. While it is only read, the device may read too."""
     others = (each for each in usages(region) if not each.by_host_code and window.holds(each.event.site))
     return not any(writes or each.writes for each in others)
@@ -118,7 +119,7 @@ def _placed(access: Access) -> Group:
     return found
 
 
-def groups_of(run: Run, accesses: list[Access]) -> Iterator[Group]:
+def groups_of(accesses: list[Access]) -> Iterator[Group]:
     groups: list[Group] = []
     seen: set[tuple[Expr, Expr]] = set()
     for access in accesses:
@@ -138,7 +139,7 @@ def groups_of(run: Run, accesses: list[Access]) -> Iterator[Group]:
         )
         if earlier is None and key not in seen:
             groups.append(own)
-            own.window = widenings(own.window, lambda window: _serves(window, own.touches))[0]  # noqa: B023
+            own.window = widenings(own.window, partial(_serves, touches=own.touches))[0]
         seen.add(key)
     yield from groups
 
@@ -147,7 +148,9 @@ def _serves(window: Window, touches: list[Touch]) -> bool:
     region = touches[0].access.targets[0].region
     writes = any(each.writes for each in usages(region) if each.by_host_code and window.holds(each.event.site))
     return (
-        window.keeps(touches[0].pointer) and _is_quiet(window, region, writes) and not (writes and window.may_be_left)
+        window.keeps(touches[0].pointer)
+        and _is_left_to_host(window, region, writes)
+        and not (writes and window.may_be_left)
     )
 
 

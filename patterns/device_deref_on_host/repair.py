@@ -10,11 +10,11 @@ from fixer.memory.values import Pointer
 from fixer.repair import naming
 from fixer.repair.lengths import Measurer
 from fixer.repair.patch import NoFix, Patch, exact, source
+from fixer.repair.plans import first_that_works
 from fixer.repair.spelling import Speller
 from fixer.repair.spots import spot_of
 from fixer.repair.transfers import Lines, Transfers, declaration
 from fixer.repair.twins import twin_of
-from fixer.repair.windows import first_that_works
 from fixer.rewrite import expressions
 from fixer.source.file import Range
 from fixer.symbolic.numbers import ZERO
@@ -52,12 +52,15 @@ class _Mirror:
         self.writes = any(each.writes for each in group.accesses)
 
     def _transfers(self, patch: Patch) -> Transfers:
+        self._include_runtime(patch)
+        return Transfers(patch, self.window.first)
+
+    def _include_runtime(self, patch: Patch) -> None:
         spot = self.window.first
         if not spot.written.path.endswith(".cu") and not any(
             "cuda" in name for each in spot.body.scope.inclusion.unit.files.values() for _, name, _ in each.includes
         ):
             patch.need_include(spot.written.path, "<cuda_runtime.h>")
-        return Transfers(patch, spot)
 
     def _wait(self, transfers: Transfers) -> Lines:
         """A blocking copy does not wait for a non-blocking stream."""
@@ -103,7 +106,7 @@ class _Mirror:
             arguments = [source(each.at) for each in call.arguments] + [kind] * (call.name == "memcpy")
             name = "cuda" + call.name.capitalize()
             patch.title = f"Use {name}"
-            self._transfers(patch)
+            self._include_runtime(patch)
             patch.replace_statement(spot, Transfers(patch, spot).call(name, *arguments))
 
     def use_twin(self, patch: Patch) -> None:
@@ -215,7 +218,7 @@ class _Mirror:
     def one_element(self, patch: Patch) -> None:
         self._require_quiet()
         element = _one_element(self.group.touches)
-        is_certain = self.window.first.statement is self.window.frame.body.block or not _is_guarded(self.group)
+        is_certain = self.window.first.statement is self.window.frame.body.block or not _is_conditional(self.group)
         if not self.window.keeps(element) or not (
             is_certain or element.index is None or element.index.constant is not None
         ):
@@ -295,7 +298,7 @@ def _one_element(touches: list[Touch]) -> nodes.Index:
     return elements[0]
 
 
-def _is_guarded(group: Group) -> bool:
+def _is_conditional(group: Group) -> bool:
     """Whether a condition inside the window stands between its start and the access."""
     site = group.accesses[0].site
     statement = site.statement_in(group.window.frame)

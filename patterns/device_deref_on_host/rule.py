@@ -15,6 +15,8 @@ from fixer.rules.rule import Fault, Phase, Rule
 if TYPE_CHECKING:
     from fixer.repair.patch import Patch
 
+    from .mirrors import Group
+
 
 def is_faulty(access: Access) -> bool:
     """A Thrust vector's elements may be touched from the host: its references copy."""
@@ -47,7 +49,7 @@ def _judge(run: Run) -> Iterator[Fault]:
 
     # What is reached through a bad read is judged once that read is mended.
     outer: set[Region] = {each.targets[0].region for each in faulty}
-    for group in groups_of(run, faulty):
+    for group in groups_of(faulty):
         first = group.accesses[0]
         region = first.targets[0].region
         verb = "writes" if first.writes else "reads"
@@ -65,10 +67,10 @@ def _judge(run: Run) -> Iterator[Fault]:
         )
 
 
-def _repair(run: Run, group: object, patch: Patch) -> None:
+def _repair(run: Run, group: Group, patch: Patch) -> None:
     from .repair import repair
 
-    repair(run, group, patch)  # type: ignore[arg-type]
+    repair(run, group, patch)
 
 
 RULE = Rule(

@@ -54,7 +54,7 @@ def _convert(patch: Patch, function: Function, space: str) -> list[Function]:
         # An override of a function for the device alone must be for the device alone.
         only_device = space == "device" and any(each.spaces == {"device"} for each in relatives)
         for declaration in function.declarations:
-            _mark(patch, declaration, space, only_device)
+            _mark(patch, declaration, only_device)
     return [*relatives, *(callee for callee, _ in (callees(function, body) if body else ()))]
 
 
@@ -117,7 +117,7 @@ def _is_reachable(variable: nodes.Variable, space: str) -> bool:
     return is_literal or bool(variable.spaces)
 
 
-def _mark(patch: Patch, declaration: FunctionDeclaration, space: str, only_device: bool) -> None:
+def _mark(patch: Patch, declaration: FunctionDeclaration, only_device: bool) -> None:
     view, node = declaration.view, declaration.node
     if len(node.children_by_field_name("declarator")) > 1:
         raise NoFix(f"`{declaration.name}` shares its declaration with others; mark it `{BOTH}` by hand")

@@ -70,7 +70,7 @@ class Web:
             self.frames.setdefault(frame.body, []).append(frame)
         flows = [
             (target, value, carrier_of(nodes.uncast(value)))
-            for target, value in self._flows(run)
+            for target, value in self._flows()
             if depth_of(type_of(target).plain) > 1
         ]
         self.carriers = {place_of(each): each for each in filter(None, map(carrier_of, tables))}
@@ -99,7 +99,7 @@ class Web:
     def _roots(self, body: Body) -> list[nodes.Node]:
         return [body.block, *(value for _, value in body.initializers)]
 
-    def _flows(self, run: Run) -> Iterator[tuple[Carrier, Expr]]:
+    def _flows(self) -> Iterator[tuple[Carrier, Expr]]:
         for body, frames in self.frames.items():
             for frame in frames:
                 yield from zip(body.parameters, frame.arguments, strict=False) if _passes_typed(frame) else ()

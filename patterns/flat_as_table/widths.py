@@ -11,6 +11,7 @@ from fixer.ir.types import Form, Type
 from fixer.memory import cells, origins
 from fixer.memory.events import Copy, Frame, Launch, Run
 from fixer.memory.origins import Origin
+from fixer.memory.scenarios import PITCH
 from fixer.memory.values import Aggregate, Pointer, Region
 from fixer.repair.patch import NoFix
 from fixer.symbolic import operations
@@ -113,7 +114,7 @@ def pitched_length(run: Run, region: Region, row: Type) -> list[Num] | None:
     """A pitch is a multiple of 256, so it holds a whole number of elements whose size is a power of two."""
     if region.allocation is None or "Pitch" not in region.allocation.api:
         return None
-    pitch = next((each for each in region.extent.free if each.name == "pitch"), None) if region.extent else None
+    pitch = next((each for each in region.extent.free if each.name == PITCH), None) if region.extent else None
     if pitch is None or row.pointee.is_address or 256 % (row.pointee.byte_size or 3):
         raise NoFix("the rows are pitched; pass the pitch, and step through the buffer in bytes")
     return [operations.divide(of(pitch), run.model.size_of(row.pointee))]

@@ -32,9 +32,8 @@ def copy_by_rows(patch: Patch, run: Run, jagged: Jagged) -> None:
         patch.title = "Copy from the first row, where the block starts"
         patch.replace(nodes.uncast(jagged.host.expression).at, expressions.element(table, "0"))
         return
-    index = (
-        patch.fresh(spot.body, "row", "r", "i") if any(each.name == "row" for each in speller.variables()) else "row"
-    )
+    is_taken = any(each.name == "row" for each in speller.variables()) or not patch.is_free(spot.body, "row")
+    index = patch.fresh(spot.body, "row", "r", "i") if is_taken else "row"
     host = expressions.element(table, index)
     host = expressions.member(host, "data()") if row and row.family else host
     device = source(nodes.uncast(jagged.device.expression).at)

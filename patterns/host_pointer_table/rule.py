@@ -13,7 +13,7 @@ from fixer.rules.rule import Fault, Phase, Rule
 from . import jagged
 
 if TYPE_CHECKING:
-    from fixer.repair.givens import Plan
+    from fixer.repair.plans import Plan
 
 
 def _describe(root: Root, followed: str) -> str:

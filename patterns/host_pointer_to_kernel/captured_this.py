@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from fixer.ir import nodes
 from fixer.ir.types import Form
 from fixer.memory.events import Frame, Launch, Run
+from fixer.memory.origins import statement_holding
 from fixer.memory.reach import is_pageable, shares_host_memory
 from fixer.memory.values import Pointer
 from fixer.rules import wording
@@ -58,9 +59,7 @@ def _copy_members(run: Run, frame: Frame, host: Frame, patch: Patch) -> None:
     by_default = frame.function.declaration.at.text.lstrip("[ ").startswith("=")
     if not is_plain or not by_default or sum(isinstance(each, nodes.This) for each in inside) > len(members):
         raise NoFix("copy the members that it needs to locals, or capture `*this` (C++17)")
-    at = frame.body.block.at
-    holders = (each for each in nodes.walk(host.body.block) if isinstance(each, nodes.Statement) and each.at.holds(at))
-    spot = spot_in(host, list(holders)[-1])
+    spot = spot_in(host, statement_holding(host.body.block, frame.body.block.at) or host.body.block)
     patch.title = "Capture copies of the members"
     names: dict[str, str] = {}
     for member in members:

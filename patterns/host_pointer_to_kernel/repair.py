@@ -8,8 +8,8 @@ from fixer.memory.events import Allocate, Launch, Release, Run
 from fixer.memory.reach import Root
 from fixer.memory.values import Pointer, Space
 from fixer.repair.checks import check_launch
-from fixer.repair.givens import Plan
 from fixer.repair.patch import NoFix, Patch, exact, source
+from fixer.repair.plans import Plan
 from fixer.repair.spots import spot_of
 from fixer.repair.transfers import Transfers
 from fixer.repair.type_spelling import spell_type

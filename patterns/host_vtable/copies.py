@@ -42,10 +42,15 @@ def pointer_as(expression: nodes.Expr, record: Record, spot: Spot) -> str:
     return f"{'static' if related else 'reinterpret'}_cast<{spell_type(record.type, spot.body.scope)}*>({text})"
 
 
-def plain_statement(copy: Copy) -> Spot:
-    spot = spot_of(copy.site)
+def memcpy_statement(copy: Copy) -> Spot:
     if copy.symbol or copy.rows or not copy.api.startswith("cuda"):
         raise NoFix("the object is not copied by cudaMemcpy; construct it in a kernel")
+    return spot_of(copy.site)
+
+
+def plain_statement(copy: Copy) -> Spot:
+    """One that other statements can take the place of."""
+    spot = memcpy_statement(copy)
     if keeps_status(spot):
         raise NoFix("the copy's status is kept; construct the object in a kernel in its place")
     return spot

@@ -9,8 +9,8 @@ from fixer.memory.usage import points_into
 from fixer.memory.values import Space
 from fixer.repair.checks import check_launch
 from fixer.repair.patch import Patch
+from fixer.repair.plans import first_that_works
 from fixer.repair.spots import spot_of
-from fixer.repair.windows import first_that_works
 
 from .downloads import fetch_members
 from .rule import Crossing

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fixer.ir import nodes
+from fixer.ir.functions import Function
 from fixer.ir.records import Record
 from fixer.memory import cells
 from fixer.memory.copying import element_type
@@ -17,7 +18,7 @@ from fixer.repair.type_spelling import spell_type
 from fixer.rewrite import expressions
 from fixer.symbolic.operations import exceeds, same_value
 
-from .copies import classes_of, object_count, plain_statement, pointer_as, require_copyable
+from .copies import classes_of, memcpy_statement, object_count, plain_statement, pointer_as, require_copyable
 from .kernels import Kernels
 
 
@@ -29,18 +30,8 @@ def _fit_allocation(run: Run, copy: Copy, records: list[Record], patch: Patch) -
             continue
         count = object_count(run, copy, records[0])
         needs = [run.model.size_of(each.type) * count if count else run.model.size_of(each.type) for each in records]
-        sliced = [
-            each for each in nodes.walk(size.expression) if isinstance(each, nodes.SizeOf) and each.measured.record
-        ]
-        sliced = [
-            each
-            for each in sliced
-            if any(
-                r is not each.measured.record and r.derives_from(each.measured.record)
-                for r in records
-                if each.measured.record
-            )
-        ]
+        measured = (each for each in nodes.walk(size.expression) if isinstance(each, nodes.SizeOf))
+        sliced = [each for each in measured if _is_base_of(each.measured.record, records)]
         if sliced and made.site.frame.function.arguments and sliced[0].measured.alias_scope:
             raise NoFix("a template copies the object as its base class; give it the derived class")
         sizes = [f"sizeof({spell_type(each.type, made.site.frame.body.scope)})" for each in records] if sliced else []
@@ -53,6 +44,10 @@ def _fit_allocation(run: Run, copy: Copy, records: list[Record], patch: Patch) -
             if count or len(records) > 1:
                 raise NoFix("the device buffer is too small for the derived class")
             patch.replace(size.expression.at, f"sizeof({spell_type(records[0].type, made.site.frame.body.scope)})")
+
+
+def _is_base_of(base: Record | None, records: list[Record]) -> bool:
+    return base is not None and any(each is not base and each.derives_from(base) for each in records)
 
 
 def construct(run: Run, copies: list[Copy], patch: Patch) -> None:
@@ -95,7 +90,7 @@ def construct(run: Run, copies: list[Copy], patch: Patch) -> None:
     )
     patch.replace_statement(spot, "\n".join(launch))
     variable = origin.region.variable
-    if variable is not None and len(variable.uses) == 1 and not _has_effects(record):
+    if variable is not None and len(variable.uses) == 1 and not _does_more_than_set_members(record):
         declaration = next(
             (
                 each
@@ -106,12 +101,12 @@ def construct(run: Run, copies: list[Copy], patch: Patch) -> None:
         )
         if declaration is not None:
             patch.remove(spot.moved_to(declaration).written)
-    if record.destructor is not None and "device" in record.destructor.spaces and _has_effects(record):
+    if record.destructor is not None and "device" in record.destructor.spaces and _does_more_than_set_members(record):
         _destroy_before_free(copy, record, patch)
 
 
-def _has_effects(record: Record) -> bool:
-    """Whether building or destroying one does more than set its members."""
+def _does_more_than_set_members(record: Record) -> bool:
+    """When one is built or destroyed."""
     methods = (*record.methods(record.name), *filter(None, [record.destructor]))
     bodies = filter(None, (each.body(device=False) for each in methods))
     calls = (nodes.Call, nodes.ExternalCall, nodes.New, nodes.Delete, nodes.Unknown)
@@ -121,10 +116,10 @@ def _has_effects(record: Record) -> bool:
         for body in bodies
         for node in nodes.walk(body.block)
     )
-    return own or any(map(_has_effects, record.parts()))
+    return own or any(map(_does_more_than_set_members, record.parts()))
 
 
-def _is_built_on_device(record: Record, constructor: object) -> bool:
+def _is_built_on_device(record: Record, constructor: Function | None) -> bool:
     declared = [
         each
         for each in record.methods(record.name)
@@ -148,9 +143,7 @@ def _destroy_before_free(copy: Copy, record: Record, patch: Patch) -> None:
 def rebuild(run: Run, copies: list[Copy], patch: Patch) -> None:
     """The bytes go up as before, at their full size, and a kernel copy-constructs the object from them."""
     copy = copies[0]
-    spot = spot_of(copy.site)
-    if copy.symbol or copy.rows or not copy.api.startswith("cuda"):
-        raise NoFix("the object is not copied by cudaMemcpy; construct it in a kernel")
+    spot = memcpy_statement(copy)
     is_exact = all(classes_of(each) == [element_type(each.source).element.record] for each in copies)
     records = (
         classes_of(copy) if is_exact else list(dict.fromkeys(record for each in copies for record in classes_of(each)))

@@ -9,9 +9,8 @@ from fixer.memory import origins
 from fixer.memory.dimensions import coverage_of
 from fixer.memory.events import Launch, Run
 from fixer.memory.scenarios import MAX_THREADS
-from fixer.memory.values import Space
 from fixer.preprocess.macros import Macro
-from fixer.repair.guarded_accesses import device_code, needs_all_threads
+from fixer.repair.kernel_code import builtin_uses, declares_shared_memory, device_nodes, needs_all_threads
 from fixer.repair.kernel_lengths import host_speller, launches_of
 from fixer.repair.patch import NoFix, Patch, exact, source
 from fixer.source.file import Range
@@ -31,7 +30,7 @@ def shrink_block(patch: Patch, run: Run, launch: Launch) -> None:
         return
     for axis in axes:
         size, coverage = launch.block_sizes[axis], coverage_of(launch.grid_sizes[axis])
-        strides = f"gridDim.{AXES[axis]}" in device_code(run, launch)
+        strides = builtin_uses(device_nodes(run, launch), "gridDim", AXES[axis])
         if size is None or size.value is None or not (strides or (coverage and same_value(coverage.divisor, size))):
             raise NoFix(f"use at most {MAX_THREADS} threads a block, and compute the grid from the block's size")
         side = min(size.value, MAX_THREADS if len(axes) == 1 else 32 if len(axes) == 2 else 8)
@@ -47,7 +46,11 @@ def shrink_block(patch: Patch, run: Run, launch: Launch) -> None:
 
 def _assumes_block_size(run: Run, launch: Launch) -> bool:
     values = {each.value for each in launch.block_sizes if each is not None and not is_one(each)}
-    return any(re.search(rf"\b{each}\b(?!\s*\])", device_code(run, launch)) for each in values)
+    # A named constant shrinks with the block.
+    literals = (
+        each.constant for each in device_nodes(run, launch) if isinstance(each, nodes.Integer) and not each.name
+    )
+    return any(each is not None and each.value in values for each in literals)
 
 
 def _literal_behind(run: Run, launch: Launch, axis: int, size: Num) -> Range:
@@ -66,7 +69,7 @@ def _literal_behind(run: Run, launch: Launch, axis: int, size: Num) -> Range:
 
 def _split_single_block(patch: Patch, run: Run, launch: Launch, axes: list[int]) -> None:
     """`<<<1, n>>>` becomes blocks of a usual size. The next round adds the guard, if the kernel has none."""
-    shared = any(each.targets[0].region.space is Space.SHARED for each in launch.accesses)
+    shared, code = declares_shared_memory(run, launch), device_nodes(run, launch)
     if shared or needs_all_threads(run, launch) or not isinstance(launch.expression, nodes.Launch):
         raise NoFix(f"the kernel is written for one block, which holds at most {MAX_THREADS} threads")
     side, speller = str(_USUAL_SIDES[len(axes)]), host_speller(run, launch)
@@ -77,9 +80,9 @@ def _split_single_block(patch: Patch, run: Run, launch: Launch, axes: list[int])
         length = source(start.expression.at) if start and is_here else speller.number(launch.block_sizes[axis] or ONE)
         counts.append(rounded_up(length, side) if axis in axes else "1")
         sides.append(side if axis in axes else "1")
-        if axis in axes and f"blockIdx.{AXES[axis]}" not in device_code(run, launch):
+        if axis in axes and not builtin_uses(code, "blockIdx", AXES[axis]):
             globalise(patch, run, launch, axis)
-    if re.search(r"blockDim", device_code(run, launch)) and "blockIdx" not in device_code(run, launch):
+    if builtin_uses(code, "blockDim") and not builtin_uses(code, "blockIdx"):
         raise NoFix("the kernel takes the block's size for the length; pass the length, and use several blocks")
     for operand, sizes in ((launch.grid, counts), (launch.block, sides)):
         text = sizes[0] if len(sizes) == 1 else f"dim3({', '.join(sizes)})"
@@ -97,13 +100,10 @@ def globalise(patch: Patch, run: Run, launch: Launch, axis: int) -> None:
     """Turn the kernel's one use of `threadIdx` into the index in the whole grid."""
     assert launch.frame is not None
     name, block = AXES[axis], launch.frame.body.block
-    uses = [
-        each
-        for each in nodes.walk(block)
-        if isinstance(each, nodes.Member) and each.name == name and getattr(each.object, "name", "") == "threadIdx"
-    ]
+    uses = [each for each in builtin_uses(nodes.walk(block), "threadIdx", name) if isinstance(each, nodes.Member)]
+    everywhere = builtin_uses(device_nodes(run, launch), "threadIdx", name)
     whole = [each.initializer for each in launch.frame.body.variables if each.initializer in uses]
-    if needs_all_threads(run, launch) or not uses or device_code(run, launch).count(f"threadIdx.{name}") != len(uses):
+    if needs_all_threads(run, launch) or not uses or len(everywhere) != len(uses):
         raise NoFix(f"use `blockIdx.{name} * blockDim.{name} + threadIdx.{name}` as the index")
     index = f"blockIdx.{name} * blockDim.{name} + threadIdx.{name}"
     for use in uses:

@@ -208,7 +208,7 @@ def _swap_axes(patch: Patch, run: Run, launch: Launch) -> None:
         written = exact(link.expression.at)
         text = patch.file(written.path).text[written.start : written.end]
         old, new = speller.number(own.length), speller.number(other.length)
-        mended, count = re.subn(rf"(?<![\w.>]){re.escape(old)}(?![\w.])", lambda _: expressions.tight(new), text)  # noqa: B023
+        mended, count = re.subn(rf"(?<![\w.>]){re.escape(old)}(?![\w.])", expressions.tight(new), text)
         if count and own.rounds_up:
             patch.replace(written, mended)
         else:

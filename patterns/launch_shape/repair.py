@@ -16,8 +16,8 @@ from fixer.memory.origins import Origin
 from fixer.preprocess.macros import Macro
 from fixer.repair.checks import check_launch
 from fixer.repair.chunks import declare_length
-from fixer.repair.guarded_accesses import device_code
-from fixer.repair.guards import are_all_uses
+from fixer.repair.kernel_code import declares_shared_memory
+from fixer.repair.macros import are_all_uses
 from fixer.repair.patch import NoFix, Patch, exact, source
 from fixer.repair.spelling import Speller
 from fixer.repair.spots import spot_of
@@ -42,7 +42,7 @@ def reshape(patch: Patch, run: Run, misshape: Misshape) -> None:
     elif flaw is Flaw.SWAPPED:
         _swap(patch, run, launch)
         patch.title = "Give the grid first, then the block"
-        if not looks_swapped(launch) and "shared" in device_code(run, launch):
+        if not looks_swapped(launch) and declares_shared_memory(run, launch):
             patch.doubt = "the block may be too large instead"
     elif flaw is Flaw.TOO_MANY_THREADS:
         shrink_block(patch, run, launch)

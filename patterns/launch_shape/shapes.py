@@ -62,15 +62,11 @@ class Misshape(Struct):
     misnumberings: list[Misnumbering] = []
 
 
-def origin_of(launch: Launch, operand: Operand) -> Origin:
-    return origins.origin_at(launch.site, operand.expression)
-
-
 def axis_origin(run: Run, launch: Launch, operand: Operand, axis: int) -> Origin | None:
     call = launch.expression
     if isinstance(call, nodes.ExternalCall) and call.name == "cuLaunchKernel":
         return origins.origin_at(launch.site, call.arguments[axis + (1 if operand is launch.grid else 4)])
-    return origins.member(run, origin_of(launch, operand), AXES[axis])
+    return origins.member(run, origins.origin_at(launch.site, operand.expression), AXES[axis])
 
 
 def commas_in(run: Run, launch: Launch) -> Misshape | None:
@@ -84,11 +80,11 @@ def _comma(run: Run, launch: Launch, operand: Operand) -> Origin | None:
     first = axis_origin(run, launch, operand, 0) if is_one(sizes[1]) else None
     expression = first and first.expression
     is_comma = isinstance(expression, nodes.Binary) and expression.operator == ","
-    return first if is_comma and expression and not any(map(_has_effect, nodes.walk(expression))) else None
+    return first if is_comma and expression and not _assigns(expression) else None
 
 
-def _has_effect(node: nodes.Node) -> bool:
-    return isinstance(node, nodes.Assign)
+def _assigns(expression: nodes.Expr) -> bool:
+    return any(isinstance(each, nodes.Assign) for each in nodes.walk(expression))
 
 
 def product_of(sizes: tuple[Num | None, ...], scenario: Scenario) -> int | None:

@@ -6,21 +6,23 @@ from fixer.ir import nodes
 from fixer.ir.nodes import Statement
 from fixer.ir.types import Form
 from fixer.memory import cells, lifetimes
-from fixer.memory.events import Allocate, Frame, Leak, Loss, Release, Run, Store
-from fixer.memory.values import UNDEFINED, Pointer, Region, Space
+from fixer.memory.events import Allocate, Frame, Leak, Loss, Release, Run
+from fixer.memory.values import Pointer, Region, Space
 from fixer.repair import releases
 from fixer.repair.patch import NoFix, Patch, source
 from fixer.repair.spots import Spot, spot_in, spot_of
-from fixer.repair.type_spelling import spell_type
 from fixer.symbolic.numbers import ZERO
 from fixer.syntax.view import Span
+
+from .holders import holders_in, made_in, start_null
+from .overwrites import mend_overwrite
 
 
 def plan(run: Run, leaks: list[Leak], patch: Patch) -> None:
     leak = leaks[0]
     patch.title = "Release the memory"
     if leak.loss is Loss.OVERWRITE:
-        _overwritten(run, leak, patch)
+        mend_overwrite(run, leak, patch)
     elif isinstance(leak.site.statement, (nodes.Return, nodes.Jump, nodes.Evaluate)):
         _at_exit(run, leaks, leak.site.statement, patch)
     else:
@@ -33,13 +35,6 @@ def _lost(leaks: list[Leak]) -> list[Region]:
     return list({each.expression if each.region.many else each.region: each.region for each in leaks}.values())
 
 
-def _made_in(region: Region, frame: Frame) -> Statement:
-    statement = region.allocation.site.statement_in(frame) if region.allocation else None
-    if statement is None:
-        raise NoFix("the memory comes from another function; release it where it is last used")
-    return spot_in(frame, statement).statement
-
-
 def _at_exit(run: Run, leaks: list[Leak], statement: Statement, patch: Patch) -> None:
     leak = leaks[0]
     frame, spot = leak.site.frame, spot_in(leak.site.frame, statement)
@@ -50,7 +45,7 @@ def _at_exit(run: Run, leaks: list[Leak], statement: Statement, patch: Patch) ->
     lines = [releases.text_of(patch, each) for each in usual]
     for region in regions:
         if not any(releases.runs_under(release, each) for release in lifetimes.releases_of(region) for each in usual):
-            if not _made_in(region, frame).parent or _is_in_scope(region, frame, statement):
+            if not made_in(region, frame).parent or _is_in_scope(region, frame, statement):
                 lines.append(_release(run, leak, region, spot, patch))
             else:
                 _in_own_block(run, leak, region, patch)
@@ -65,13 +60,8 @@ def _at_exit(run: Run, leaks: list[Leak], statement: Statement, patch: Patch) ->
         patch.before(spot, "\n".join(lines))
 
 
-def _holders(region: Region, frame: Frame) -> list[nodes.Variable]:
-    variables = (place.region.variable for place, _ in lifetimes.homes_of(region))
-    return [each for each in variables if each is not None and each in frame.places]
-
-
 def _is_in_scope(region: Region, frame: Frame, statement: Statement) -> bool:
-    holders = _holders(region, frame)
+    holders = holders_in(region, frame)
     return not holders or any(each.scope_end >= statement.at.end or each in frame.body.parameters for each in holders)
 
 
@@ -108,13 +98,13 @@ def _usual_releases(run: Run, leak: Leak, regions: list[Region]) -> list[Spot]:
         if spot is None or not released or released & done or not all(map(is_lost, made)):
             continue
         in_other_loop = any(each.frame is frame and each not in leak.site.loops for each in made[0].site.loops)
-        if releases.is_valid_at(spot, here) and not in_other_loop and _reads_the_same(run, leak, made[0], spot):
+        if releases.is_valid_at(spot, here) and not in_other_loop and _reads_the_same(leak, made[0], spot):
             spots.insert(0, spot)
             done |= released
     return spots
 
 
-def _reads_the_same(run: Run, leak: Leak, release: Release, spot: Spot) -> bool:
+def _reads_the_same(leak: Leak, release: Release, spot: Spot) -> bool:
     """Whether the statement's variable points to the same memory at the exit, and the statement sets no status."""
     pointer = list(lifetimes.as_passed(release))[-1][1]
     variable, region = nodes.variable_of(pointer), release.operand.region
@@ -128,12 +118,12 @@ def _release(run: Run, leak: Leak, region: Region, spot: Spot, patch: Patch) -> 
     frame = leak.site.frame
     if region.many:
         return _release_table(region, spot, patch)
-    made = _made_in(region, frame)
+    made = made_in(region, frame)
     is_optional = not all(map(leak.state.decide, region.allocation.site.facts if region.allocation else ()))
-    unset = any(each.initializer is None for each in _holders(region, frame)[:1])
+    unset = any(each.initializer is None for each in holders_in(region, frame)[:1])
     if is_optional and unset and made.parent is not None and not made.parent.at.holds(spot.statement.at):
-        for variable in _holders(region, frame)[:1]:
-            _start_null(variable, patch)
+        for variable in holders_in(region, frame)[:1]:
+            start_null(variable, patch)
     if isinstance(leak.site.statement, nodes.Loop):
         region = _successor(run, region)
     pointer = _traded(run, leak, region) or releases.name_of(run, region, frame, spot.statement, leak.state)
@@ -143,7 +133,7 @@ def _release(run: Run, leak: Leak, region: Region, spot: Spot, patch: Patch) -> 
 def _traded(run: Run, leak: Leak, region: Region) -> str:
     """The local that the region was allocated into, if it trades places only with others that are lost here too."""
     frame = leak.site.frame
-    variable = next(iter(_holders(region, frame)), None)
+    variable = next(iter(holders_in(region, frame)), None)
     place = frame.places[variable] if variable is not None else None
     if variable is None or not isinstance(place, Pointer) or variable.type.form is not Form.POINTER:
         return ""
@@ -202,148 +192,10 @@ def _at_end(run: Run, leaks: list[Leak], block: Statement, patch: Patch) -> None
 def _in_own_block(run: Run, leak: Leak, region: Region, patch: Patch) -> None:
     """The pointer is declared in an inner block, so the release goes at the end of that."""
     frame = leak.site.frame
-    holder = _holders(region, frame)[-1]
-    blocks = (each for each in nodes.ancestors(_made_in(region, frame)) if isinstance(each, nodes.Block))
+    holder = holders_in(region, frame)[-1]
+    blocks = (each for each in nodes.ancestors(made_in(region, frame)) if isinstance(each, nodes.Block))
     block = next(each for each in blocks if each.at.holds(holder.at))
     spot = spot_in(frame, block.statements[-1])
     if holder.type.record is not None or len([each for each in run.of(Leak) if each.region is region]) > 1:
         raise NoFix("the pointer's block ends earlier; release the memory there")
     patch.after(spot, releases.release_statement(patch, spot, region, holder.name))
-
-
-def _start_null(variable: nodes.Variable, patch: Patch) -> None:
-    if not variable.type.is_address or variable.type.length is not None:
-        raise NoFix("the pointer is not always set there; start it as null, and release it")
-    patch.suffix(variable.declarator, f" = {patch.style(variable.at.view.file.path).null}")
-
-
-def _overwritten(run: Run, leak: Leak, patch: Patch) -> None:
-    frame, statement, region = leak.site.frame, leak.site.statement, leak.region
-    spot = spot_in(frame, statement)
-    renewals = [each for each in run.of(Allocate) if each.site.statement.at == statement.at and each.destination]
-    own = next((each for each in renewals if each.site.frame is frame), None)
-    assignment = getattr(statement, "expression", None)
-    if own is not None and own.destination is not None:
-        target = nodes.uncast(own.destination.expression)
-        if isinstance(target, nodes.Address) and _is_wrapper(frame, target.operand):
-            own = None
-        if own is None or not isinstance(target, nodes.Address):
-            _overwritten_by_call(run, leak, patch)
-            return
-        pointer = target.operand
-    elif isinstance(assignment, nodes.Assign):
-        pointer = assignment.target
-        if _repeats_old_value(run, leak, assignment):
-            _swap(run, spot, assignment, patch)
-            return
-        if any(event.site.statement_in(frame) is statement for event in lifetimes.uses_of(region)):
-            raise NoFix("the new value is made from the old memory; keep the old pointer, and release it afterwards")
-    else:
-        raise NoFix("release the old memory before the pointer is overwritten")
-    _release_ahead(run, leak, spot, pointer, renewals, patch)
-
-
-def _repeats_old_value(run: Run, leak: Leak, assignment: nodes.Assign) -> bool:
-    """In a loop, assigning memory from before the loop would make the next pass release that."""
-    stored = next((each for each in run.of(Store) if each.expression is assignment), None)
-    if not leak.site.loops:
-        return False
-    start = leak.site.loops[-1].first_tick
-    return stored is None or not isinstance(stored.value, Pointer) or stored.value.region.born <= start
-
-
-def _swap(run: Run, spot: Spot, assignment: nodes.Assign, patch: Patch) -> None:
-    pair = assignment.target, assignment.value
-    if not all(isinstance(each, (nodes.Name, nodes.Member)) for each in pair) or pair[0].type.key != pair[1].type.key:
-        raise NoFix("keep the old pointer, and release it after the loop")
-    released = {nodes.uncast(each.operand.expression).at.text for each in run.of(Release)}
-    if not released.issuperset(each.at.text for each in pair):
-        patch.doubt = "the two buffers may not be meant to trade places"
-    patch.title = "Swap the two buffers"
-    target, value = (source(each.at) for each in pair)
-    spare = patch.fresh(spot.body, "previous", "spare")
-    code = f"{spell_type(pair[0].type, spot.body.scope)} {spare} = {target};"
-    patch.before(spot, code, declares=True)
-    patch.after(spot, f"{value} = {spare};")
-
-
-def _is_wrapper(frame: Frame, pointer: nodes.Expr) -> bool:
-    return nodes.variable_of(pointer) in frame.body.parameters
-
-
-def _overwritten_by_call(run: Run, leak: Leak, patch: Patch) -> None:
-    """A helper allocates into its argument, so the caller releases what that held."""
-    frame = leak.site.frame
-    caller, statement = frame.caller, frame.call_statement
-    if caller is None or statement is None or leak.region.allocation is None:
-        raise NoFix("release the old memory before the pointer is overwritten")
-    renewals = [each for each in run.of(Allocate) if each.site.frame.call is frame.call and each.destination]
-    places = [each.destination.pointer for each in renewals if each.site.frame is frame and each.destination]
-    for argument in map(nodes.uncast, frame.arguments):
-        pointer = argument.operand if isinstance(argument, nodes.Address) else argument
-        variable = nodes.variable_of(pointer)
-        if variable is not None and caller.places.get(variable) in places:
-            _release_ahead(run, leak, spot_in(caller, statement), pointer, renewals, patch)
-            return
-    raise NoFix("release the old memory before the pointer is overwritten")
-
-
-def _release_ahead(
-    run: Run, leak: Leak, spot: Spot, pointer: nodes.Expr, renewals: list[Allocate], patch: Patch
-) -> None:
-    region, made = leak.region, leak.region.allocation
-    assert made is not None
-    variable, field = nodes.variable_of(pointer), lifetimes.named_field(pointer)
-    loops = [each for each in made.site.loops if each not in leak.site.loops and each.loop.at.holds(spot.statement.at)]
-    if loops and variable is not None and _free_each_pass(run, leak, loops[0].loop, loops[0].frame, variable, patch):
-        return
-    previous = [each.previous for each in renewals]
-    if not renewals and made.site.statement_in(leak.site.frame) is leak.site.statement:
-        previous = [UNDEFINED if variable is not None and variable.initializer is None else ZERO]
-    for each in renewals:
-        held = each.previous
-        if isinstance(held, Pointer) and (not each.state.is_live(held.region) or held.region.space is not region.space):
-            raise NoFix("the pointer does not always hold live memory of this kind here; release it where it does")
-    if UNDEFINED in previous:
-        if variable is not None and variable.initializer is None and variable.storage is nodes.Storage.LOCAL:
-            _start_null(variable, patch)
-        elif field is not None and field.owner.declared(field.owner.name) and field.declaration.value is None:
-            view = field.declaration.view
-            patch.suffix(view.span(field.declaration.declarator), " = nullptr")
-        else:
-            raise NoFix("the pointer is not set the first time; start it as null, and release it here")
-    patch.before(spot, releases.release_statement(patch, spot, region, source(pointer.at)))
-
-
-def _free_each_pass(
-    run: Run, leak: Leak, loop: nodes.Loop, frame: Frame, variable: nodes.Variable, patch: Patch
-) -> bool:
-    """Where nothing needs the memory after its pass, it is released at the end of each, and not after the loop."""
-    made = _made_in(leak.region, frame)
-    body = loop.body
-    if not isinstance(body, nodes.Block) or spot_in(frame, made).statement.parent is not body:
-        return False
-    if variable.storage is not nodes.Storage.LOCAL or loop.leaves_early or "continue" in body.at.text:
-        return False
-    finals = [
-        each
-        for each in run.of(Release)
-        if each.site.frame is frame and nodes.variable_of(each.operand.expression) is variable
-    ]
-    spots = [each for release in finals if (each := releases.release_spot(release, frame))]
-    elsewhere = (use.at for use in variable.uses if not (made.at.start <= use.at.start < body.at.end))
-    if len(spots) > 1 or not all(any(each.statement.at.holds(at) for each in spots) for at in elsewhere):
-        return False
-    if len([place for place, _ in lifetimes.homes_of(leak.region) if place.region.variable in frame.places]) > 1:
-        return False
-    last = spot_in(frame, body.statements[-1])
-    patch.title = "Release the memory in each pass"
-    for each in spots:
-        releases.remove(patch, each)
-    code = (
-        releases.text_of(patch, spots[0])
-        if spots
-        else releases.release_statement(patch, last, leak.region, variable.name)
-    )
-    patch.after(last, code)
-    return True

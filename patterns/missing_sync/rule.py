@@ -64,9 +64,7 @@ def _place_to_wait(race: Race) -> tuple[Frame, Statement, bool] | None:
     if work is None or access is None:
         return None
     pair = siblings(work, access)
-    if pair is None:
-        return frame, work, True
-    if pair[0] is pair[1]:
+    if pair is None or pair[0] is pair[1]:
         return frame, work, True
     return (frame, pair[1], False) if pair[0].at.start < pair[1].at.start else (frame, pair[0], True)
 

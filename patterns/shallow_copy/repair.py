@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from fixer.ir import nodes
 from fixer.ir.nodes import Expr
-from fixer.memory.events import Allocate, Copy, Event, Release, Run
+from fixer.memory.events import Copy, Event, Release, Run
 from fixer.memory.reach import Reached, Root
 from fixer.memory.state import read
 from fixer.memory.values import Pointer, Space
 from fixer.repair.checks import check_launch
-from fixer.repair.givens import Plan
 from fixer.repair.lengths import Measurer
 from fixer.repair.patch import NoFix, Patch, source
+from fixer.repair.plans import Plan, works
 from fixer.repair.spelling import Speller
 from fixer.repair.spots import spot_of
 from fixer.repair.transfers import Transfers
-from fixer.repair.windows import works
 from fixer.rewrite import expressions
 
 
@@ -31,20 +30,20 @@ def _renamed(member: nodes.Member, name: str) -> str:
 
 def like_its_siblings(run: Run, root: Root) -> Plan | None:
     """The program gives the other members device buffers, and forgot this one."""
-    missed = [(holder, child) for holder in root.tree.walk() for child in holder.children if child.is_on_host]
-    if root.tree.is_on_host or any(len(child.links) != 1 or child.children or not child.key for _, child in missed):
+    missed = [child for holder in root.tree.walk() for child in holder.children if child.is_on_host]
+    if root.tree.is_on_host or any(len(child.links) != 1 or child.children or not child.key for child in missed):
         return None
 
     def plan(patch: Patch) -> None:
         patch.title = "Give the member a device buffer, as its siblings have"
-        for holder, child in missed:
-            _follow_sibling(run, root, holder, child, patch)
+        for child in missed:
+            _follow_sibling(run, root, child, patch)
         check_launch(patch, spot_of(root.use.site))
 
     return plan if works(run, plan) else None
 
 
-def _follow_sibling(run: Run, root: Root, holder: Reached, child: Reached, patch: Patch) -> None:
+def _follow_sibling(run: Run, root: Root, child: Reached, patch: Patch) -> None:
     cell, name, state = child.links[0].cell, child.key[-1], root.use.state
     assert cell is not None
     cells = state.cells_of(cell.region)
@@ -69,7 +68,7 @@ def _follow_sibling(run: Run, root: Root, holder: Reached, child: Reached, patch
             and made.site.frame is uploads[0].site.frame
             and (downloads or not child.is_written)
         ):
-            _repeat(run, child, name, made, uploads[0], downloads if child.is_written else [], releases, patch)
+            _repeat(run, child, name, uploads[0], downloads if child.is_written else [], releases, patch)
             return
     raise NoFix("no other member shows the way")
 
@@ -78,7 +77,6 @@ def _repeat(
     run: Run,
     child: Reached,
     name: str,
-    made: Allocate,
     upload: Copy,
     downloads: list[Copy],
     releases: list[Release],

@@ -11,7 +11,7 @@ from fixer.rules import host_reach
 from fixer.rules.rule import Fault, Phase, Rule
 
 if TYPE_CHECKING:
-    from fixer.repair.givens import Plan
+    from fixer.repair.plans import Plan
 
 
 def _describe(root: Root, followed: str) -> str:

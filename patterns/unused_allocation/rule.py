@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from fixer.ir import nodes
 from fixer.memory import lifetimes
 from fixer.memory.events import Allocate, Release, Run
-from fixer.repair.spots import spot_of
+from fixer.repair.spots import is_macro_use, spot_of
 from fixer.rules.rule import Fault, Phase, Rule
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def _remove(made: Allocate, freed: list[Release], variable: nodes.Variable, patc
     spots = [releases.release_spot(each, frame) for each in freed]
     statement = spot.statement
     is_plain = isinstance(statement, nodes.Evaluate) and not isinstance(statement.expression, nodes.Assign)
-    if None in spots or not (is_plain or releases.is_macro_use(statement)):
+    if None in spots or not (is_plain or is_macro_use(statement)):
         raise NoFix("the status of the allocation is used; remove the allocation and its check together")
     patch.title = f"Remove `{variable.name}`"
     patch.doubt = "a kernel or a copy may have been meant to use this buffer, or it may warm up the device"

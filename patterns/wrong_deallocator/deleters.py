@@ -6,8 +6,9 @@ from fixer.ir import nodes
 from fixer.memory.events import Release, Run
 from fixer.memory.lifetimes import Deletion
 from fixer.memory.values import Region
-from fixer.repair.patch import NoFix, Patch
+from fixer.repair.patch import NoFix, Patch, exact
 from fixer.repair.spots import spot_of
+from fixer.source.file import Range
 from fixer.syntax.view import Span
 
 from .repair import needs, rewrite
@@ -51,3 +52,21 @@ def _rename(deletion: Deletion, right: str, patch: Patch) -> None:
     if typed >= 0:
         start = statement.at.start + typed + len("decltype(&")
         patch.replace(Span(name.view, start, start + len(name.text)), right)
+
+
+def give_deleter(release: Release, pointer: nodes.Construct, right: str, patch: Patch) -> None:
+    patch.title = f"Let the smart pointer call `{right}`"
+    patch.suffix(release.operand.expression.at, f", {right}")
+    if pointer.type.family == "shared_ptr":
+        return
+    variable = next((each for each in release.site.frame.body.variables if each.initializer is pointer), None)
+    declared = exact(variable.declaration) if variable is not None else None
+    if variable is None or declared is None:
+        raise NoFix(f"the smart pointer's type must name a deleter that calls `{right}`")
+    closing = patch.file(declared.path).text.rfind(">", declared.start, exact(variable.at).start)
+    methods = (
+        each.receiver for each in nodes.walk(release.site.frame.body.block) if isinstance(each, nodes.ExternalCall)
+    )
+    if closing < 0 or not set(methods).issuperset(variable.uses):
+        raise NoFix(f"the smart pointer's type must name a deleter that calls `{right}`")
+    patch.prefix(Range(declared.path, closing, closing), f", decltype(&{right})")

@@ -12,7 +12,7 @@ from fixer.memory.values import Region, Space
 from fixer.repair import releases
 from fixer.repair.checks import check_launch, checked
 from fixer.repair.patch import NoFix, Patch, exact, source
-from fixer.repair.spots import Spot, spot_in
+from fixer.repair.spots import Spot, is_macro_use, spot_in
 from fixer.repair.type_spelling import spell_type
 from fixer.rewrite import expressions
 from fixer.rewrite.templates import render
@@ -25,8 +25,6 @@ def plan(run: Run, release: Release, region: Region, right: str, patch: Patch) -
     if isinstance(operand, nodes.Address) and operand.operand.type.form is Form.POINTER and made is None:
         patch.title = "Release the pointer, not its address"
         patch.replace(release.operand.expression.at, source(operand.operand.at))
-    elif isinstance(release.expression, nodes.Construct):
-        _give_deleter(release, release.expression, right, patch)
     elif release.site.frame.on_device and made is not None and region.space is not Space.DEVICE_HEAP:
         _release_on_host(run, release, region, patch)
     elif len(release.operand.targets) > 1:
@@ -43,24 +41,6 @@ def release_start(run: Run, release: Release, region: Region, patch: Patch) -> N
     site, operand = release.site, nodes.uncast(release.operand.expression)
     patch.title = "Release the start of the allocation"
     patch.replace(operand.at, releases.name_of(run, region, site.frame, site.statement, release.state))
-
-
-def _give_deleter(release: Release, pointer: nodes.Construct, right: str, patch: Patch) -> None:
-    patch.title = f"Let the smart pointer call `{right}`"
-    patch.suffix(release.operand.expression.at, f", {right}")
-    if pointer.type.family == "shared_ptr":
-        return
-    variable = next((each for each in release.site.frame.body.variables if each.initializer is pointer), None)
-    declared = exact(variable.declaration) if variable is not None else None
-    if variable is None or declared is None:
-        raise NoFix(f"the smart pointer's type must name a deleter that calls `{right}`")
-    closing = patch.file(declared.path).text.rfind(">", declared.start, exact(variable.at).start)
-    methods = (
-        each.receiver for each in nodes.walk(release.site.frame.body.block) if isinstance(each, nodes.ExternalCall)
-    )
-    if closing < 0 or not set(methods).issuperset(variable.uses):
-        raise NoFix(f"the smart pointer's type must name a deleter that calls `{right}`")
-    patch.prefix(Range(declared.path, closing, closing), f", decltype(&{right})")
 
 
 def _release_on_host(run: Run, release: Release, region: Region, patch: Patch) -> None:
@@ -147,7 +127,7 @@ def _change_call(run: Run, release: Release, region: Region, right: str, patch: 
 def _walk(release: Release) -> list[nodes.Node]:
     """The code of the macro or the wrapper that makes the release."""
     spot = spot_in(release.site.frame, release.site.statement)
-    return list(nodes.walk(spot.statement if releases.is_macro_use(spot.statement) else spot.body.block))
+    return list(nodes.walk(spot.statement if is_macro_use(spot.statement) else spot.body.block))
 
 
 def needs(run: Run, release: Release, right: str) -> bool:
@@ -200,9 +180,9 @@ def rewrite(patch: Patch, spot: Spot, release: Release, region: Region, right: s
     elif right.startswith("cuMemFree") and operand.type.form is Form.POINTER and "Host" not in right:
         pointer = f"(CUdeviceptr){expressions.tight(pointer)}"
     whole_spot = releases.release_spot(release, release.site.frame)
-    is_status_kept = isinstance(
-        getattr(spot.statement, "expression", None), nodes.Assign
-    ) and not releases.is_macro_use(spot.statement)
+    is_status_kept = isinstance(getattr(spot.statement, "expression", None), nodes.Assign) and not is_macro_use(
+        spot.statement
+    )
     if is_status_kept and right in RELEASERS:
         patch.replace(call.at, releases.release_call(right, pointer))
         return

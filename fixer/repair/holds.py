@@ -1,0 +1,92 @@
+"""Picks the function in which a repair takes hold of host memory that a kernel reaches, and the repair."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from fixer.memory.events import Run, Site
+from fixer.memory.reach import Root, host_roots
+from fixer.repair.givens import Given
+from fixer.repair.host_memory import stage
+from fixer.repair.patch import NoFix, Patch, is_packed
+from fixer.repair.plans import Plan, first_that_works
+from fixer.repair.twin_passing import return_twin, twin_for
+from fixer.repair.windows import Handover, handovers
+
+MAX_CALLERS = 12
+
+
+def take_hold(run: Run, root: Root) -> Given:
+    """At the innermost place where every call that passes is at fault, or where the twin is."""
+    site = root.use.site
+    host = root.captured_by and root.captured_by.captures
+    if root.argument and host and (statement := site.statement_in(host)):
+        return Given(root, Handover(host, statement, root.argument.expression))
+    faulty = {each.use for each in _peers(run, root)}
+    sound = [each for each in run.of(type(root.use)) if each.expression is root.use.expression and each not in faulty]
+    places = _places(root)
+    is_resident = bool(root.tree.links) and not root.tree.is_on_host
+    if is_resident:
+        # An object on the device is patched where it is, which any caller can do.
+        last = places[-1].expression if places else root.use.expression
+        places += [Handover(frame, statement, last) for frame, statement in site.chain()[len(places) :]]
+    own = [
+        (depth, place)
+        for depth, place in enumerate(places)
+        if not any(_passes(each.site, depth, place) for each in sound) and not is_packed(place.expression.at)
+    ]
+    with_twin = (place for _, place in own if twin_for(run, root, place))
+    agreed = (place for at, place in own if place is places[-1] or is_resident or _callers_agree(run, root, at, place))
+    best = next(with_twin, None) or next(agreed, None)
+    return Given(root, best or places[0], is_shared=best is None)
+
+
+def _places(root: Root) -> list[Handover]:
+    return list(handovers(root.use.site, root.argument.expression)) if root.argument else []
+
+
+def _peers(run: Run, root: Root) -> list[Root]:
+    """The faulty roots of every call that passes the same written argument."""
+    written = root.argument and root.argument.expression
+    return [each for each in host_roots(run) if (each.argument and each.argument.expression) is written]
+
+
+def _passes(site: Site, depth: int, place: Handover) -> bool:
+    chain = site.chain()
+    return depth < len(chain) and chain[depth][1] is place.statement
+
+
+def _callers_agree(run: Run, root: Root, depth: int, place: Handover) -> bool:
+    """Whether one staging at the place suits all the calls that pass it."""
+    peers = [each for each in _peers(run, root) if _passes(each.use.site, depth, place) and not each.use.site.is_repeat]
+    edits = set()
+    for peer in peers[:MAX_CALLERS] if len(peers) > 1 else ():
+        patch = Patch(run.model, run.settings)
+        try:
+            stage(run, [Given(peer, _places(peer)[depth])], patch)
+            edits.add(patch.finish().edits)
+        except NoFix:
+            return False
+    return len(edits) <= 1
+
+
+def mend(run: Run, group: list[Given], shortcut: Callable[[Run, Root], Plan | None], patch: Patch) -> None:
+    """`shortcut` may know a better repair than passing a twin or staging."""
+    rest = []
+    for given in group:
+        if given.is_shared:
+            return_twin(run, given.root, given.handover, patch)
+        elif plan := shortcut(run, given.root) or twin_for(run, given.root, given.handover):
+            plan(patch)
+        else:
+            rest.append(given)
+    if not rest:
+        return
+    patch.title = "Stage the host memory on the device"
+    options = [rest]
+    # A length that has no name in a wrapper may have one in its caller.
+    for places in zip(*([] if each.root.captured_by else _places(each.root) for each in rest), strict=False):
+        if places[0].frame.depth < rest[0].handover.frame.depth:
+            options.append([Given(each.root, place) for each, place in zip(rest, places, strict=True)])
+    first_that_works(patch, [partial(stage, run, each) for each in options])
