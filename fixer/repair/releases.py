@@ -30,12 +30,26 @@ def release_call(api: str, pointer: str) -> str:
     return f"{api} {expressions.tight(pointer)}" if api.startswith("delete") else f"{api}({pointer})"
 
 
+def checks_releases(spot: Spot) -> bool | None:
+    """Whether the function checks all of its CUDA releases. None if it makes none."""
+    code = list(nodes.walk(spot.body.block))
+    calls = {each for each in code if isinstance(each, nodes.ExternalCall) and each.name in RELEASERS}
+    bare = (each.expression for each in code if isinstance(each, nodes.Evaluate) and not is_macro_use(each))
+    return calls.isdisjoint(map(nodes.uncast, bare)) if calls else None
+
+
+def checked_release(patch: Patch, spot: Spot, api: str, pointer: str) -> str:
+    """A destructor gets a check only beside others, which show how it may fail."""
+    call = release_call(api, pointer)
+    may_check = not spot.function.is_destructor or checks_releases(spot)
+    return checked(patch, spot, call) if api in RELEASERS and may_check else f"{call};"
+
+
 def release_statement(patch: Patch, spot: Spot, region: Region, pointer: str) -> str:
     allowed = lifetimes.releasers(region, patch.settings)
     if not allowed:
         raise NoFix("the call that releases this memory is not known")
-    call = release_call(allowed[0], pointer)
-    return checked(patch, spot, call) if allowed[0] in RELEASERS else f"{call};"
+    return checked_release(patch, spot, allowed[0], pointer)
 
 
 def name_of(run: Run, region: Region, frame: Frame, statement: Statement, state: State) -> str:

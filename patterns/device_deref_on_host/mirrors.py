@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -36,8 +37,8 @@ class Group(Struct):
         return self.touches[0].access.targets[0].region
 
 
-def _pointer_in(access: Access) -> tuple[Expr, nodes.Index | None]:
-    expression = access.expression
+def _touch(access: Access, expression: Expr) -> Touch:
+    """`expression` is the access itself, or what a caller gives for it."""
     if isinstance(expression, nodes.ExternalCall) and len(expression.arguments) > 1:
         # `memcpy` and its kin write their first argument and read their second.
         expression = expression.arguments[0 if access.writes else 1]
@@ -50,8 +51,8 @@ def _pointer_in(access: Access) -> tuple[Expr, nodes.Index | None]:
             inner = inner.object if isinstance(inner, nodes.Member) else inner.base
         if isinstance(inner, nodes.Index):
             pointer = _start_of(inner.base)
-            return pointer, inner if pointer is inner.base else None
-    return _start_of(expression), None
+            return Touch(access, pointer, inner if pointer is inner.base else None)
+    return Touch(access, _start_of(expression), None)
 
 
 def _start_of(pointer: Expr) -> Expr:
@@ -69,54 +70,38 @@ def _is_left_to_host(window: Window, region: Region, writes: bool) -> bool:
     return not any(writes or each.writes for each in others)
 
 
+def _at_method_call(access: Access) -> Group | None:
+    """A method that is called on a device pointer is right; the first caller from outside the object is at fault."""
+    for frame, _ in access.site.chain():
+        receiver = frame.call.receiver if isinstance(frame.call, nodes.Call) else None
+        if receiver is None or frame.caller is None or frame.call_statement is None:
+            break
+        if not isinstance(nodes.root_of(receiver), nodes.This):
+            return Group(Window.at(frame.caller, frame.call_statement), [_touch(access, receiver)])
+    return None
+
+
 def _placed(access: Access) -> Group:
     """A function that merely uses a pointer that it is given is right; its caller is at fault."""
-    pointer, element = _pointer_in(access)
-    site, region = access.site, access.targets[0].region
-    if (
-        isinstance(pointer, nodes.This)
-        and site.frame.caller
-        and isinstance(site.frame.call, nodes.Call)
-        and site.frame.call.receiver
-    ):
-        outermost = next(
-            frame
-            for frame, _ in site.chain()
-            if not (
-                isinstance(frame.call, nodes.Call)
-                and frame.call.receiver
-                and isinstance(nodes.root_of(frame.call.receiver), nodes.This)
-            )
-        )
-        call = outermost.call
-        if isinstance(call, nodes.Call) and call.receiver and outermost.caller and outermost.call_statement:
-            moved = Access(site, call.receiver, access.targets, access.size, access.writes)
-            pointer, element = _pointer_in(moved)
-            return Group(Window.at(outermost.caller, outermost.call_statement), [Touch(access, pointer, element)])
-    found = Group(Window.at(site.frame, site.statement), [Touch(access, pointer, element)])
-    for outer in list(handovers(site, pointer))[1:]:
-        callee = next(frame for frame, _ in site.chain() if frame.caller is outer.frame)
+    site, region, touch = access.site, access.targets[0].region, _touch(access, access.expression)
+    pointer, window = touch.pointer, Window.at(site.frame, site.statement)
+    if isinstance(pointer, nodes.This) and (group := _at_method_call(access)):
+        return group
+    for inner, outer in pairwise(handovers(site, pointer)):
+        callee, given = inner.frame, nodes.uncopied(outer.expression)
+        address = nodes.uncast(given)
+        slot = address.operand if isinstance(address, nodes.Address) and access.size is not None else None
         knows = any(not each.by_host_code and each.event.site.statement_in(callee) for each in usages(region))
-        given = nodes.uncopied(outer.expression)
-        is_slot = isinstance(nodes.uncast(given), nodes.Address) and access.size is not None
-        if knows or ("cuda" in callee.body.block.at.text and not is_slot):
+        if knows or ("cuda" in callee.body.block.at.text and slot is None):
             break
-        if (
-            is_slot
-            and isinstance(slot := nodes.uncast(given), nodes.Address)
-            and isinstance(slot.operand, nodes.Member)
-        ):
-            touch = Touch(access, *_pointer_in(Access(site, slot, access.targets, access.size, access.writes)))
-            found = Group(Window.at(outer.frame, outer.statement), [touch])
-            continue
-        is_element = isinstance(given, nodes.Index) and not pointer.type.is_address
-        touch = (
-            Touch(access, _start_of(given.base), given)
-            if isinstance(given, nodes.Index) and is_element
-            else Touch(access, _start_of(given), None)
-        )
-        found = Group(Window.at(outer.frame, outer.statement), [touch])
-    return found
+        window = Window.at(outer.frame, outer.statement)
+        if isinstance(slot, nodes.Member):
+            touch = _touch(access, address)
+        elif isinstance(given, nodes.Index) and not pointer.type.is_address:
+            touch = Touch(access, _start_of(given.base), given)
+        else:
+            touch = Touch(access, _start_of(given), None)
+    return Group(window, [touch])
 
 
 def groups_of(accesses: list[Access]) -> Iterator[Group]:
@@ -126,18 +111,9 @@ def groups_of(accesses: list[Access]) -> Iterator[Group]:
         own = _placed(access)
         [touch], region = own.touches, own.region
         key = access.expression, touch.pointer
-        earlier = next(
-            (
-                each
-                for each in groups
-                if each.region is region
-                and each.window.frame is own.window.frame
-                and each.touches[0].pointer.at.text == touch.pointer.at.text
-                and _joined(each, own)
-            ),
-            None,
-        )
-        if earlier is None and key not in seen:
+        near = (each for each in groups if each.region is region and each.window.frame is own.window.frame)
+        alike = (each for each in near if each.touches[0].pointer.at.text == touch.pointer.at.text)
+        if not any(_joined(each, own) for each in alike) and key not in seen:
             groups.append(own)
             own.window = widenings(own.window, partial(_serves, touches=own.touches))[0]
         seen.add(key)

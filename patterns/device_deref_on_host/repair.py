@@ -137,25 +137,20 @@ class _Mirror:
             element = touch.element
             if element is not None and pointer.startswith("&"):
                 self._replace_element(patch, element, pointer[1:])
-            else:
-                # The end of a range is made from the same pointer.
-                calls = [
-                    each
-                    for one in self.window.statements
-                    for each in nodes.walk(one)
-                    if isinstance(each, (nodes.Call, nodes.ExternalCall, nodes.Construct))
-                    and each.at.holds(touch.pointer.at)
-                ]
-                for other in nodes.walk(calls[-1]) if element is None and calls else ():
-                    if (
-                        type(other) is type(touch.pointer)
-                        and other is not touch.pointer
-                        and other.at.text == touch.pointer.at.text
-                        and not any(other is each.pointer for each in self.group.touches)
-                    ):
-                        patch.replace(other.at, pointer)
-                is_indexed = element is not None and element.index is not None
-                patch.replace(touch.pointer.at, pointer.removesuffix(".data()") if is_indexed else pointer)
+                continue
+            for other in self._repeats_in_call(touch.pointer) if element is None else ():
+                patch.replace(other.at, pointer)
+            is_indexed = element is not None and element.index is not None
+            patch.replace(touch.pointer.at, pointer.removesuffix(".data()") if is_indexed else pointer)
+
+    def _repeats_in_call(self, pointer: nodes.Expr) -> list[nodes.Node]:
+        """The end of a range is made from the same pointer."""
+        code = (each for statement in self.window.statements for each in nodes.walk(statement))
+        calls = (each for each in code if isinstance(each, (nodes.Call, nodes.ExternalCall, nodes.Construct)))
+        holders = [each for each in calls if each.at.holds(pointer.at)]
+        own = {each.pointer for each in self.group.touches}
+        inside = (each for call in holders[-1:] for each in nodes.walk(call) if each not in own)
+        return [each for each in inside if type(each) is type(pointer) and each.at.text == pointer.at.text]
 
     def _replace_element(self, patch: Patch, element: nodes.Index, name: str) -> None:
         written = exact(element.at)

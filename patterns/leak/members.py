@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from fixer.ir import nodes
 from fixer.memory import lifetimes
-from fixer.memory.cuda_api import RELEASERS, releasers_of
+from fixer.memory.cuda_api import releasers_of
 from fixer.memory.events import Run
 from fixer.memory.teardown import Forgotten, ForgottenRows, Sibling
 from fixer.repair import classes, releases
-from fixer.repair.checks import checked
 from fixer.repair.patch import NoFix, Patch, source
 from fixer.repair.spelling import Speller
-from fixer.repair.spots import Spot, spot_in, spot_of
+from fixer.repair.spots import spot_in, spot_of
 from fixer.rewrite import expressions
 from fixer.symbolic.numbers import of
 
@@ -32,7 +31,7 @@ def plan(run: Run, member: Forgotten, patch: Patch) -> None:
         pointer = releases.name_of(run, member.regions[0], member.frame, spot.statement, member.of_object.state)
         if not pointer.startswith(expressions.member(holder, "")):
             raise NoFix("the member cannot be reached from the pointer that is released")
-        patch.before(spot, _statement(patch, spot, api, pointer))
+        patch.before(spot, releases.checked_release(patch, spot, api, pointer))
     else:
         _in_destructor(member, api, patch)
 
@@ -48,14 +47,9 @@ def release_rows(run: Run, rows: ForgottenRows, patch: Patch) -> None:
     counted = loop.loop.setup.variables[0].type if isinstance(loop.loop.setup, nodes.Declare) else None
     row = expressions.element(source(nodes.uncast(table.operand.expression).at), index)
     bound = expressions.binary(index, "<", speller.number(loop.counter.limit))
-    release = _statement(patch, spot, releasers_of(rows.made.api)[0], row)
+    release = releases.checked_release(patch, spot, releasers_of(rows.made.api)[0], row)
     patch.title = "Release the rows first"
     patch.before(spot, f"for ({speller.type(counted) if counted else 'int'} {index} = 0; {bound}; ++{index}) {release}")
-
-
-def _statement(patch: Patch, spot: Spot, api: str, pointer: str) -> str:
-    call = releases.release_call(api, pointer)
-    return checked(patch, spot, call) if api in RELEASERS and not spot.function.is_destructor else f"{call};"
 
 
 def _beside(sibling: Sibling, name: str, api: str, patch: Patch) -> None:
@@ -75,7 +69,7 @@ def _beside(sibling: Sibling, name: str, api: str, patch: Patch) -> None:
         # The neighbour's own form keeps its wrapper, its check and its reset.
         code = "\n".join(releases.renamed(each, sibling.holder.name, name) for each in texts)
     else:
-        code = _statement(patch, spot, api, pointer)
+        code = releases.checked_release(patch, spot, api, pointer)
         code += f"\n{pointer} = {patch.style(spot.written.path).null};" * (len(group) > 1)
     runs_twice = not any(frame.function.is_destructor for frame, _ in sibling.release.site.chain()[:1])
     resets = any(

@@ -141,16 +141,15 @@ def _written_operand(pointer: Expr) -> str:
 
 
 def _statement(patch: Patch, spot: Spot, api: str, pointer: str) -> str:
-    """A changed call is checked if the function checks its other CUDA releases, or has none and checks anything."""
-    call = releases.release_call(api, pointer)
-    if api not in RELEASERS:
-        return f"{call};"
-    statements = [each for each in nodes.walk(spot.body.block) if isinstance(each, nodes.Evaluate)]
-    bare = [each.expression for each in statements if isinstance(each.expression, nodes.ExternalCall)]
-    names = {each.name for each in bare if not each.at.uses}
-    has_releases = any(getattr(each, "name", "") in RELEASERS for each in nodes.walk(spot.body.block))
-    is_bare = bool(names & RELEASERS) if has_releases else any(name.startswith(("cudaM", "cuMem")) for name in names)
-    return f"{call};" if is_bare or spot.function.is_destructor else checked(patch, spot, call)
+    """A changed call stays bare beside bare releases or, where there are no others, beside bare memory calls."""
+    is_checked = releases.checks_releases(spot)
+    if is_checked is None:
+        bare = (each.expression for each in nodes.walk(spot.body.block) if isinstance(each, nodes.Evaluate))
+        names = (each.name for each in bare if isinstance(each, nodes.ExternalCall) and not each.at.uses)
+        is_checked = not any(name.startswith(("cudaM", "cuMem")) for name in names)
+    return (
+        releases.checked_release(patch, spot, api, pointer) if is_checked else f"{releases.release_call(api, pointer)};"
+    )
 
 
 def rewrite(patch: Patch, spot: Spot, release: Release, region: Region, right: str, may_check: bool = True) -> None:
