@@ -10,7 +10,7 @@ import re
 from fixer.cli.options import add_analysis_options, analysis_of
 from fixer.cli.streams import emit, say
 from fixer.errors import CudafixError
-from fixer.filters.changed_lines import repository_top
+from fixer.filters.git import repository_top
 from fixer.report.text import counted, json_text, printable, relative
 from fixer.review import changeset, github, gitlab, notes
 from fixer.review.host import Context, Host

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import libcst as cst
 
-from fixer.python import arrays, expressions, functions, launches, numbers, texts
+from fixer.python import arrays, constructors, expressions, functions, launches, numbers, texts
 from fixer.python.dtypes import dtype_named
 from fixer.python.reader import Reader
 from fixer.python.values import (
@@ -115,7 +115,7 @@ def _library_function(reader: Reader, callee: Imported, given: Call) -> Value | 
         return Method(Table({}, is_namespace=True), "#parser")
     if name == "builtins.dict" and not given.values and given.is_complete:
         return Table(given.named)
-    if given.is_complete and (value := _numeric(reader, callee, given) or arrays.function(reader, name, given)):
+    if given.is_complete and (value := _numeric(reader, callee, given) or constructors.function(reader, name, given)):
         return value
     value = launches.function(reader, name, given) or texts.function(name, given)
     return value or (Value() if name in _ONLY_READS else None)
@@ -150,7 +150,7 @@ def _numeric(reader: Reader, callee: Imported, given: Call) -> Value | None:
         return Items(first.items) if isinstance(first, Items) else first if name.endswith("dtype") else None
     if name.startswith(("numpy.", "cupy.")) and (dtype := dtype_named(callee)):
         if isinstance(first, (Array, Items)):
-            return arrays.converted(reader, given.node, first, dtype)
+            return constructors.converted(reader, given.node, first, dtype)
         whole = numbers.rounded(plain, up=False) if isinstance(plain, Real) else plain
         named = given.node.func.attr if isinstance(given.node.func, cst.Attribute) else given.node.func
         return Scalar(dtype, reader.number(whole) if "int" in dtype else None, reader.place(named))

@@ -7,7 +7,7 @@ from collections import Counter
 
 import libcst as cst
 
-from fixer.python import expressions, numbers, statements
+from fixer.python import expressions, flow, numbers, statements
 from fixer.python.reader import MAX_STEPS, Reader
 from fixer.python.rendering import Code
 from fixer.python.strings import Text
@@ -22,7 +22,7 @@ def read_script(reader: Reader) -> None:
     """The module, then with unknown arguments each function that it does not call."""
     with reader.inside(Code()):
         statements.run(reader, reader.script.tree)
-        stored = Counter(map(statements.stored_name, reader.script.nodes()))
+        stored = Counter(map(flow.stored_name, reader.script.nodes()))
         for scope, name in list(reader.store):
             if stored[name] > 1:
                 reader.lose(reader.store[scope, name])

@@ -1,18 +1,16 @@
-"""Follows a script's statements. A path that leaves early is not followed."""
+"""Follows a script's statements."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 
 import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
-from fixer.python import expressions, numbers
+from fixer.python import expressions, flow, numbers
 from fixer.python.parsing import statements_of
-from fixer.python.reader import MAX_STEPS, Reader
-from fixer.python.rendering import Block, Code, code
+from fixer.python.reader import Reader
+from fixer.python.rendering import code
 from fixer.python.values import (
     Array,
     Function,
@@ -21,29 +19,16 @@ from fixer.python.values import (
     NumbaKernel,
     Number,
     Scope,
-    Store,
     Table,
     Value,
     items_of,
 )
 
-MAX_UNROLLED = 8
 BASE = "#base"
-_ABANDON = Code("exit(0);")
 _NEUTRAL_DECORATORS = ("staticmethod", "cache", "lru_cache", "memoize", "no_grad", "inference_mode")
-# None if the statements run to their end; else what they return, or an unknown value if they leave in another way.
-Ending = Value | None
-Arm = Callable[[], Ending]
 
 
-def stored_name(node: cst.CSTNode) -> str:
-    """The variable or attribute that the node assigns to, if any."""
-    target = node.target if isinstance(node, (cst.AssignTarget, cst.AugAssign, cst.AnnAssign)) else None
-    name = target.attr if isinstance(target, cst.Attribute) else target
-    return name.value if isinstance(name, cst.Name) else ""
-
-
-def run(reader: Reader, body: cst.BaseSuite | cst.Module) -> Ending:
+def run(reader: Reader, body: cst.BaseSuite | cst.Module) -> flow.Ending:
     for statement in statements_of(body):
         reader.steps += 1
         reader.statement = statement
@@ -52,7 +37,7 @@ def run(reader: Reader, body: cst.BaseSuite | cst.Module) -> Ending:
     return None
 
 
-def _execute(reader: Reader, node: cst.CSTNode) -> Ending:
+def _execute(reader: Reader, node: cst.CSTNode) -> flow.Ending:
     evaluate = partial(expressions.evaluate, reader)
     match node:
         case cst.Assign():
@@ -75,7 +60,7 @@ def _execute(reader: Reader, node: cst.CSTNode) -> Ending:
         case cst.Raise() | cst.Break() | cst.Continue():
             return Value()
         case cst.Assert():
-            reader.emit(code("if (!", numbers.grouped(expressions.truth(reader, node.test)), ") ", _ABANDON))
+            reader.emit(code("if (!", numbers.grouped(expressions.truth(reader, node.test)), ") ", flow.ABANDON))
         case cst.Import() | cst.ImportFrom():
             _import(reader, node)
         case cst.FunctionDef():
@@ -85,32 +70,24 @@ def _execute(reader: Reader, node: cst.CSTNode) -> Ending:
         case cst.If():
             rest = node.orelse
             second = partial(_execute, reader, rest) if isinstance(rest, cst.If) else _arm(reader, rest)
-            return _branch(reader, expressions.truth(reader, node.test), _arm(reader, node), second)
+            return flow.branch(reader, expressions.truth(reader, node.test), _arm(reader, node), second)
         case cst.For() | cst.While():
-            _loop(reader, node)
+            flow.loop(reader, node)
         case cst.With():
             return _with(reader, node)
         case cst.Try() | cst.TryStar():
             ending = run(reader, node.body) or _arm(reader, node.orelse)()
-            _perhaps(reader, [each.body for each in node.handlers])
+            flow.perhaps(reader, [each.body for each in node.handlers])
             return _arm(reader, node.finalbody)() or ending
         case cst.Match():
             for inner in reader.script.inside(node):
                 if isinstance(inner, (cst.MatchAs, cst.MatchStar)) and inner.name:
                     assign(reader, inner.name, Value())
-            _perhaps(reader, [each.body for each in node.cases])
+            flow.perhaps(reader, [each.body for each in node.cases])
     return None
 
 
-def _perhaps(reader: Reader, bodies: Sequence[cst.BaseSuite]) -> None:
-    """What these do to names for modules is left out: it is the fallback of a failed import."""
-    imported = {key: value for key, value in reader.store.items() if isinstance(value, Imported)} if bodies else {}
-    for body in bodies:
-        _branch(reader, numbers.unknown(), partial(run, reader, body), lambda: None)
-    reader.enter(reader.scope, reader.store | imported)
-
-
-def _arm(reader: Reader, holder: cst.If | cst.Else | cst.Finally | None) -> Arm:
+def _arm(reader: Reader, holder: cst.If | cst.Else | cst.Finally | None) -> flow.Arm:
     return lambda: None if holder is None else run(reader, holder.body)
 
 
@@ -177,7 +154,7 @@ def _define_class(reader: Reader, node: cst.ClassDef) -> None:
     reader.bind(outer, node.name.value, Value() if node.decorators else class_)
 
 
-def _with(reader: Reader, node: cst.With) -> Ending:
+def _with(reader: Reader, node: cst.With) -> flow.Ending:
     expected = reader.expects_failure
     for item in node.items:
         value = expressions.evaluate(reader, item.item)
@@ -187,106 +164,3 @@ def _with(reader: Reader, node: cst.With) -> Ending:
     ending = run(reader, node.body)
     is_caught, reader.expects_failure = reader.expects_failure and not expected, expected
     return None if is_caught else ending
-
-
-def _branch(reader: Reader, test: Number, first: Arm, second: Arm) -> Ending:
-    """An arm that is certain, or whose rival leaves, is written without a block, so its variables stay in scope."""
-    before, outer = reader.store, reader.block
-    arms: list[tuple[Block, Store, Ending]] = []
-    for arm, condition in ((first, test), (second, numbers.inverted(numbers.unmarked(test)))):
-        reader.enter(reader.scope, dict(before))
-        reader.block = Block(code("if (", condition.code.as_operand(), ")"))
-        ending = arm()
-        if ending is not None:
-            reader.lose(ending)
-        arms.append((reader.block, reader.store, ending))
-    reader.block = outer
-    if test.known is None and not arms[0][2] and not arms[1][2]:
-        outer.lines += [block for block, _, _ in arms if block.lines]
-        reader.enter(reader.scope, _merged(reader, arms[0][1], arms[1][1]))
-        return None
-    is_first_kept = not arms[0][2] if test.known is None else test.known
-    (kept, store, ending), (left, _, _) = arms if is_first_kept else arms[::-1]
-    outer.lines += [left, *kept.lines]
-    reader.block = left
-    reader.emit(_ABANDON)
-    reader.block = outer
-    reader.enter(reader.scope, store)
-    return ending
-
-
-def _is_same(one: Value | None, other: Value | None) -> bool:
-    return one is other or (isinstance(one, Imported) and isinstance(other, Imported) and one.name == other.name)
-
-
-def _merged(reader: Reader, one: Store, other: Store) -> Store:
-    """A name that only one arm binds is used only after that arm, so it keeps a value that needs no C++ variable."""
-    merged = one | other
-    for key, value in merged.items():
-        is_in_doubt = (key in one and key in other) or isinstance(value, (Number, Array, Items))
-        if is_in_doubt and not _is_same(one.get(key), other.get(key)):
-            reader.lose(one.get(key, value))
-            reader.lose(value)
-            merged[key] = Value()
-    return merged
-
-
-@contextmanager
-def _trial(reader: Reader) -> Iterator[None]:
-    block, count, store = reader.block, len(reader.launches), reader.store
-    reader.block = Block(Code())
-    reader.enter(reader.scope, dict(store))
-    yield
-    reader.block = block
-    del reader.launches[count:]
-    reader.enter(reader.scope, store)
-
-
-def _loop(reader: Reader, node: cst.For | cst.While) -> None:
-    has_jumps = any(isinstance(each, (cst.Break, cst.Continue, cst.Return)) for each in reader.script.inside(node))
-    items = items_of(expressions.evaluate(reader, node.iter)) if isinstance(node, cst.For) else None
-    if (
-        isinstance(node, cst.For)
-        and items
-        and len(items) <= MAX_UNROLLED
-        and not has_jumps
-        and reader.steps < MAX_STEPS
-    ):
-        for item in items:
-            assign(reader, node.target, item)
-            run(reader, node.body)
-        return
-    reader.lose(Items(items))
-    _forget_assigned(reader, node)
-
-    def iteration() -> Ending:
-        if isinstance(node, cst.For):
-            assign(reader, node.target, Value())
-        else:
-            expressions.evaluate(reader, node.test)
-        return run(reader, node.body)
-
-    # What the functions that it calls change shows only by following them.
-    changed = reader.steps < MAX_STEPS
-    while changed:
-        before = reader.store
-        with _trial(reader):
-            iteration()
-            after = reader.store
-        known = [key for key, value in before.items() if type(value) is not Value and not _is_same(value, after[key])]
-        for key in known:
-            reader.lose(before[key])
-            reader.bind(*key, Value())
-        changed = bool(known)
-    _branch(reader, numbers.unknown(), iteration, lambda: None)
-    _forget_assigned(reader, node)
-    _perhaps(reader, [node.orelse.body] if node.orelse else [])
-
-
-def _forget_assigned(reader: Reader, loop: cst.CSTNode) -> None:
-    """Also those on a path that breaks out, which is not followed."""
-    names = set(map(stored_name, reader.script.inside(loop)))
-    for (scope, name), value in list(reader.store.items()):
-        if name in names and (scope is reader.scope or (scope.parent and scope.parent.is_class)):
-            reader.lose(value)
-            reader.bind(scope, name, Value())

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from fixer.errors import CudafixError, UnreadableError
-from fixer.filters.changed_lines import DIFF, ChangedFile, changed_file, file_name, git, merge_base, patches_in
+from fixer.filters.diffs import ChangedFile, changed_file, file_name, patches_in
+from fixer.filters.git import DIFF, git, merge_base
 from fixer.review.notes import Anchor
 from fixer.rewrite.diffs import lines_of
 from fixer.source.discovery import SOURCE_SUFFIXES

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from fixer.errors import CudafixError
-from fixer.filters.changed_lines import ChangedFile
+from fixer.filters.diffs import ChangedFile
 from fixer.review import bodies
 from fixer.review.changeset import host_file
 from fixer.review.host import Context, Draft, Posted

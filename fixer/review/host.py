@@ -7,7 +7,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from fixer.filters.changed_lines import ChangedFile
+from fixer.filters.diffs import ChangedFile
 from fixer.review.bodies import Marker
 from fixer.review.notes import Anchor, Note, Review
 

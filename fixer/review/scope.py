@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence, Set
 from functools import cached_property
 
 from fixer.errors import CudafixError, UnreadableError
-from fixer.filters.changed_lines import git
+from fixer.filters.git import git
 from fixer.review.changeset import SOURCE_PATHSPECS, Changeset
 from fixer.settings import Settings
 from fixer.source.discovery import SOURCE_SUFFIXES, Selection, is_generated

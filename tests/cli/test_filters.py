@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from fixer.filters.changed_lines import read_diff
+from fixer.filters.diffs import read_diff
 from fixer.filters.suppressions import Suppressions
 from fixer.results import Finding, Location
 
