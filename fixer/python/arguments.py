@@ -29,10 +29,6 @@ def _dtype_text(words: Mapping[str, str], library: Library, dtype: str) -> str:
     return f"{module}.{dtype}" if module else f'"{dtype}"'
 
 
-def _makings(array: Array) -> list[Making | None]:
-    return [each.making for each in array.twins] or [array.making]
-
-
 def _passed_at(reader: Reader, argument: Argument) -> list[tuple[Launch, Value]]:
     """What each call that reaches the argument passes there."""
     return [(each, own.value) for each in reader.launches for own in each.arguments if own.place == argument.place]
@@ -54,15 +50,18 @@ def retype(reader: Reader, launch: Launch, argument: Argument, wanted: Mapping[R
     needs = _needs(reader, wanted)
     edits: list[Edit] = []
     doubt = ""
-    for making in _makings(value):
+    for making in value.makings:
         if making is None or needs[making.node] != {dtype}:
             raise NoFix("another launch needs the array as it is; give each kernel an array of its own type")
         # An array that copies another's type follows when that one changes.
         while making.parent and making.parent.making and needs.get(making.parent.making.node) == {dtype}:
             making = making.parent.making
-        edits += _retyped(reader, making, dtype)
+        if not (making.parent and all(each and needs.get(each.node) == {dtype} for each in making.parent.makings)):
+            edits += _retyped(reader, making, dtype)
         is_cut = "int" in dtype and "int" not in (value.dtype or "") and not making.is_whole
         doubt = doubt or making.doubt or "the array's fractions are now cut off" * is_cut
+    if not edits:
+        raise NoFix("it takes its type from another array; convert that one")
     return Fix(f"Make the array {dtype}", not doubt, ordered(edits)), doubt
 
 
@@ -73,7 +72,7 @@ def _needs(reader: Reader, wanted: Mapping[Range, str | None]) -> dict[cst.CSTNo
         for each in launch.arguments:
             # Numba compiles its kernel for whatever it is given.
             if isinstance(each.value, Array) and launch.source.library is not Library.NUMBA:
-                for making in filter(None, _makings(each.value)):
+                for making in filter(None, each.value.makings):
                     needs.setdefault(making.node, set()).add(wanted.get(each.place, each.value.dtype))
     return needs
 

@@ -12,7 +12,7 @@ from fixer.python.rendering import Code, Role, code
 from fixer.python.values import (
     Array,
     Call,
-    Imported,
+    Dtype,
     Items,
     Library,
     Making,
@@ -25,6 +25,7 @@ from fixer.python.values import (
     string_of,
 )
 
+_ELEMENTWISE = (cst.Add, cst.Subtract, cst.Multiply, cst.Divide, cst.Modulo, cst.FloorDivide, cst.Power)
 _READS_BYTES = "other code relies on the size of the array's elements; check it"
 MAY_BE_SAME = "if the array that is converted here is the caller's, the kernel now works on a copy of it"
 
@@ -66,7 +67,52 @@ def part_of(reader: Reader, array: Array, bounds: list[Value]) -> Array:
     if offsets := [each.code.text for each in bounds if isinstance(each, Number)]:
         use = Code(other_kernel([array.name, *(f"({each}) + 1" for each in offsets)]))
         reader.emit(lambda source: Code() if _stays_on_host(array.library, source) else use)
-    return create(reader, array.library, None, array.dtype, array.making)
+    return sharing_type(reader, array, array.library, None)
+
+
+def sharing_type(reader: Reader, array: Array, library: Library, shape: list[Number] | None) -> Array:
+    """A view or a copy whose type changes only with that of the array."""
+    return replace(create(reader, library, shape, array.dtype, array.making), twins=array.twins)
+
+
+def address_of(array: Array) -> Array:
+    return replace(array, is_address=True)
+
+
+def _is_alike(one: Array, other: Array) -> bool:
+    return (one.library, one.dtype) == (other.library, other.dtype) and not (one.is_address or other.is_address)
+
+
+def _has_same_shape(one: Array, other: Array) -> bool:
+    if one.shape is None or other.shape is None or len(one.shape) != len(other.shape):
+        return False
+    return all(
+        ours.code.text == theirs.code.text or (ours.known is not None and ours.known == theirs.known)
+        for ours, theirs in zip(one.shape, other.shape, strict=True)
+    )
+
+
+def either(reader: Reader, one: Value | None, other: Value | None) -> Value:
+    """What is known of a variable that holds one or the other, as two buffers that a loop swaps."""
+    if not (isinstance(one, Array) and isinstance(other, Array) and _is_alike(one, other)):
+        return Value()
+    shape = None
+    if _has_same_shape(one, other):
+        # A variable that only one path declares is out of scope where they meet.
+        shape = [
+            ours if ours.code.text == theirs.code.text else numbers.literal(ours.known or 0)
+            for ours, theirs in zip(one.shape or (), other.shape or (), strict=True)
+        ]
+    twins = dict.fromkeys(twin for each in (one, other) for twin in each.twins or [each])
+    return replace(create(reader, one.library, shape, one.dtype, None), twins=list(twins))
+
+
+def covers(wide: Value, other: Value) -> bool:
+    """Whether `either` would add nothing to the first."""
+    if not (isinstance(wide, Array) and isinstance(other, Array) and wide.twins and _is_alike(wide, other)):
+        return False
+    ours, theirs = ({making and making.node for making in each.makings} for each in (wide, other))
+    return theirs <= ours and (wide.shape is None or _has_same_shape(wide, other))
 
 
 def other_kernel(arguments: list[str]) -> str:
@@ -98,13 +144,15 @@ def attribute(reader: Reader, array: Array, name: str) -> Value:
         return Items(None if array.shape is None else [*array.shape])
     if name == "size" and array.library is not Library.TORCH:
         return array.size or reader.number(Value())
-    if name in ("dtype", "nbytes", "itemsize"):
-        if array.dtype is None or (name == "nbytes" and array.size is None):
-            return Value()
-        if name == "nbytes" and array.size is not None:
-            return byte_size(array.size, array.dtype)
-        return item_size(array.dtype) if name == "itemsize" else Imported(f"numpy.{array.dtype}")
-    return array if name == "gpudata" else Method(array, name)
+    if name == "ndim" and array.shape is not None:
+        return numbers.literal(len(array.shape))
+    if name == "nbytes":
+        return byte_size(array.size, array.dtype) if array.size and array.dtype else Value()
+    if name == "itemsize":
+        return item_size(array.dtype) if array.dtype else Value()
+    if name == "dtype":
+        return Dtype(f"numpy.{array.dtype}", array) if array.dtype else Value()
+    return address_of(array) if name in ("gpudata", "ptr") else Method(array, name)
 
 
 def method(reader: Reader, array: Array, name: str, call: Call) -> Value | None:
@@ -122,8 +170,10 @@ def method(reader: Reader, array: Array, name: str, call: Call) -> Value | None:
         return replace(array, shape=list(map(numbers.unmarked, shape)) if shape and is_known else None)
     if name in ("copy", "clone"):
         return derived(reader, call.node, array, array.library, array.dtype)
+    if is_tensor and name == "data_ptr":
+        return address_of(array)
     if is_tensor and (
-        name in ("cuda", "contiguous", "data_ptr")
+        name in ("cuda", "contiguous")
         or (name == "to" and call.named == {} and len(call.values) == 1 and string_of(first))
     ):
         return array
@@ -134,8 +184,8 @@ def method(reader: Reader, array: Array, name: str, call: Call) -> Value | None:
         return array.shape[axis] if array.shape and axis is not None and 0 <= axis < len(array.shape) else None
     if name in ("get", "copy_to_host") and not call.values and not call.named:
         return derived(reader, call.node, array, Library.NUMPY, array.dtype)
-    if name in ("view", "set", "get", "tobytes", "tofile", "copy_to_host") and array.making is not None:
-        array.making.doubt = _READS_BYTES
+    if name in ("view", "set", "get", "tobytes", "tofile", "copy_to_host"):
+        array.doubt(_READS_BYTES)
     if name in ("resize", "resize_"):
         reader.forget(array)
     return None
@@ -147,11 +197,10 @@ def operate(reader: Reader, node: cst.BaseExpression, left: Value, kind: type, r
     assert isinstance(array, Array)
     dtype = array.dtype
     if isinstance(other, Array):
-        shapes = ([each.code.text for each in side.shape or ()] for side in (array, other))
-        is_plain = (other.dtype, other.library) == (dtype, array.library) and next(shapes) == next(shapes) != []
+        is_plain = _is_alike(array, other) and _has_same_shape(array, other)
     else:
         is_plain = isinstance(other, (Number, Real))
-    if not is_plain or kind not in (cst.Add, cst.Subtract, cst.Multiply, cst.Divide, cst.Modulo, cst.FloorDivide):
+    if not is_plain or kind not in _ELEMENTWISE:
         return Value()
     if dtype not in ("float32", "float64") and (kind is cst.Divide or isinstance(other, Real)):
         dtype = "float64" if dtype in ("int32", "int64") and array.library in (Library.NUMPY, Library.CUPY) else None

@@ -15,27 +15,37 @@ from fixer.python.values import (
     Value,
 )
 
+_UPLOADS = ("memcpy_htod", "memcpy_htod_async")
+_DOWNLOADS = ("memcpy_dtoh", "memcpy_dtoh_async")
+
 
 def function(reader: Reader, name: str, call: Call) -> Value | None:
     first, second = call.get(0), call.get(1)
     if name == "mem_alloc" and first is not None:
-        buffer = Array(reader.fresh("buffer"), Library.PYCUDA, None, None, None, None)
-        line = partial(_buffer_line, buffer, reader.number(first).code)
+        made = Array(reader.fresh("buffer"), Library.PYCUDA, None, None, None, None, is_address=True)
+        line = partial(_buffer_line, made, reader.number(first).code)
         place = reader.place(call.node)
         reader.emit(lambda _: line().marked(place, Role.PLACE))
-        return buffer
-    if name not in ("memcpy_htod", "memcpy_dtoh"):
+        return made
+    buffer, host = (second, first) if name in _DOWNLOADS else (first, second)
+    if not (isinstance(buffer, Array) and buffer.is_address and buffer.making is None):
         return None
-    buffer_, host = (first, second) if name == "memcpy_htod" else (second, first)
-    if isinstance(buffer_, Array) and isinstance(host, Array) and host.is_on_host and buffer_.making is None:
-        buffer_.twins.append(host)
-        buffer_.dtype = host.dtype if len({each.dtype for each in buffer_.twins}) == 1 else None
+    if name in (*_UPLOADS, *_DOWNLOADS) and isinstance(host, Array) and host.is_on_host:
+        _add_twin(buffer, host)
         if host.size is not None and host.dtype and not reader.expects_failure:
-            sides = f"{buffer_.name}, {host.name}" if name == "memcpy_htod" else f"{host.name}, {buffer_.name}"
-            kind = "HostToDevice" if name == "memcpy_htod" else "DeviceToHost"
+            sides = f"{buffer.name}, {host.name}" if name in _UPLOADS else f"{host.name}, {buffer.name}"
+            kind = "HostToDevice" if name in _UPLOADS else "DeviceToHost"
             copy = code(f"cudaMemcpy({sides}, ", byte_size(host.size, host.dtype).code, f", cudaMemcpy{kind});")
             reader.emit(copy.marked(reader.place(call.node), Role.PLACE))
-    return Value()
+        return Value()
+    if name.startswith(("memcpy_", "memset_")) and name not in _DOWNLOADS:
+        _add_twin(buffer, Array(buffer.name, Library.NUMPY, None, None, None, None))
+    return None
+
+
+def _add_twin(buffer: Array, host: Array) -> None:
+    buffer.twins.append(host)
+    buffer.dtype = host.dtype if len({each.dtype for each in buffer.twins}) == 1 else None
 
 
 def _buffer_line(buffer: Array, size: Code) -> Code:

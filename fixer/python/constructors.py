@@ -5,12 +5,13 @@ from __future__ import annotations
 import libcst as cst
 
 from fixer.python import buffers, numbers
-from fixer.python.arrays import MAY_BE_SAME, create, shape_of
+from fixer.python.arrays import MAY_BE_SAME, create, derived, shape_of, sharing_type
 from fixer.python.dtypes import dtype_named
 from fixer.python.reader import Reader
 from fixer.python.values import (
     Array,
     Call,
+    Dtype,
     Imported,
     Items,
     Library,
@@ -31,7 +32,10 @@ _LIBRARIES = {
 _FROM_SHAPE = ("zeros", "ones", "empty", "device_array", "GPUArray")
 _LIKE = ("zeros_like", "ones_like", "empty_like", "device_array_like", "rand_like", "randn_like")
 _CONVERTERS = ("array", "asarray", "ascontiguousarray", "tensor")
-_UPLOADS = ("pycuda.gpuarray.to_gpu", "numba.cuda.to_device")
+# Functions of each element, which keep a floating-point type.
+_ELEMENTWISE = ("sin", "cos", "tan", "tanh", "exp", "log", "log2", "log10", "sqrt", "square", "abs", "floor", "ceil")
+_POSITIONS = ("argsort", "flatnonzero")
+_UPLOADS = ("pycuda.gpuarray.to_gpu", "pycuda.gpuarray.to_gpu_async", "numba.cuda.to_device")
 _HANDLERS = ("pycuda.driver.In", "pycuda.driver.Out", "pycuda.driver.InOut", "pycuda.driver.to_device")
 # For each source of random numbers: where its size is given, if not as all of its arguments, and its type.
 _RANDOM = {
@@ -54,7 +58,7 @@ def _made(
     """By a call that takes a `dtype`, at that position or by name."""
     given, parent = call.get(position, "dtype"), default if isinstance(default, Array) else None
     making = Making(call.node, library, reader.vocabulary, call.node_of(position, "dtype"), True, is_whole=is_whole)
-    making.parent = parent if given is None else None
+    making.parent = parent if given is None else given.array if isinstance(given, Dtype) else None
     dtype = dtype_named(given) if given is not None else default.dtype if isinstance(default, Array) else default
     return create(reader, library, shape, dtype, making)
 
@@ -71,13 +75,15 @@ def converted(reader: Reader, node: cst.Call, value: Array | Items, dtype: str) 
 def function(reader: Reader, full_name: str, call: Call) -> Value | None:
     module, _, name = full_name.rpartition(".")
     first = call.get(0)
-    if module.endswith(".random") and name == "default_rng":
+    if module.endswith(".random") and name in ("default_rng", "RandomState"):
         return Imported(module + ".generator")
     if (root := module.removesuffix(".generator").removesuffix(".random")) != module and root in ("numpy", "cupy"):
         return _random(reader, _LIBRARIES[root], name, call) if name in _RANDOM else None
     if isinstance(first, Array) and full_name in (*_UPLOADS, *_HANDLERS):
         library = Library.NUMBA if module == "numba.cuda" else Library.PYCUDA
-        return create(reader, library, first.shape, first.dtype, first.making)
+        return sharing_type(reader, first, library, first.shape)
+    if module == "pycuda.driver" and name.startswith("pagelocked_"):
+        return _constructor(reader, Library.NUMPY, name.removeprefix("pagelocked_"), call)
     if module == "pycuda.driver":
         return buffers.function(reader, name, call)
     array = _constructor(reader, _LIBRARIES[module], name, call) if module in _LIBRARIES else None
@@ -89,6 +95,23 @@ def function(reader: Reader, full_name: str, call: Call) -> Value | None:
 def _constructor(reader: Reader, library: Library, name: str, call: Call) -> Value | None:
     first = call.get(0)
     real = "float32" if library is Library.TORCH else "float64"
+    if "like" in call.named:
+        return None
+    if library is Library.NUMPY and name in (*_LIKE, *_ELEMENTWISE, *_POSITIONS):
+        # NumPy hands these calls on to the library of their argument.
+        if not isinstance(first, Array) or first.library not in (Library.NUMPY, Library.CUPY):
+            return None
+        library = first.library
+    if isinstance(first, Array) and len(call.values) == 1 and not call.named:
+        if name == "asnumpy":
+            return first if first.is_on_host else derived(reader, call.node, first, Library.NUMPY, first.dtype)
+        if name in _ELEMENTWISE and first.dtype in ("float32", "float64"):
+            return derived(reader, call.node, first, library, first.dtype)
+        if name in _POSITIONS:
+            making = Making(call.node, library, reader.vocabulary, is_whole=True)
+            return create(reader, library, first.shape if name == "argsort" else None, "int64", making)
+    if name == "loadtxt" and "converters" not in call.named:
+        return _made(reader, call, library, None, real, 1)
     if library is Library.TORCH and name in (*_FROM_SHAPE, "rand", "randn"):
         shape = shape_of(reader, first if len(call.values) == 1 else Items(call.values))
         return _made(reader, call, library, shape if call.values else None, real, is_whole=name in _FROM_SHAPE)
@@ -101,14 +124,14 @@ def _constructor(reader: Reader, library: Library, name: str, call: Call) -> Val
         like = first if isinstance(first, Array) and "shape" not in call.named else None
         array = _made(reader, call, library, like.shape if like else None, like, 1, is_whole="rand" not in name)
         if name == "device_array_like":
-            array.making = like.making if like else None
+            array.making, array.twins = (like.making, like.twins) if like else (None, [])
         return array
     if name == "arange" and library is not Library.PYCUDA:
         dtype = _dtype_of_values(call.values[:3], real)
         return _made(reader, call, library, _range_length(call), dtype, 3, dtype == "int64")
     if name == "linspace":
         return _made(reader, call, library, shape_of(reader, call.get(2, "num", "steps")), real)
-    return _conversion(reader, library, name, call, real) if name in _CONVERTERS else None
+    return _conversion(reader, library, name, call, real) if name in _CONVERTERS and "ndmin" not in call.named else None
 
 
 def _range_length(call: Call) -> list[Number] | None:
@@ -153,15 +176,8 @@ def _conversion(reader: Reader, library: Library, name: str, call: Call, real: s
     given = call.get(1, "dtype")
     if like is not None and may_be_same and (given is None or dtype_named(given) == like.dtype):
         return like
-    array = _made(
-        reader,
-        call,
-        library,
-        like.shape if like else None,
-        like,
-        1,
-        bool(like and like.making and like.making.is_whole),
-    )
-    if may_be_same and array.making is not None:
-        array.making.doubt = MAY_BE_SAME
+    is_whole = bool(like and like.making and like.making.is_whole)
+    array = _made(reader, call, library, like.shape if like else None, like, 1, is_whole)
+    if may_be_same:
+        array.doubt(MAY_BE_SAME)
     return array

@@ -5,18 +5,22 @@ from __future__ import annotations
 import libcst as cst
 from msgspec.structs import replace
 
-from fixer.python import arrays, calls, numbers, statements, texts
-from fixer.python.reader import Reader
+from fixer.python import arrays, calls, conditions, functions, numbers, statements, texts
+from fixer.python.dtypes import dtype_named
+from fixer.python.reader import MAX_STEPS, MAX_UNROLLED, Reader
 from fixer.python.rendering import Role
 from fixer.python.values import (
     Argument,
     Array,
+    Call,
     Config,
+    Dtype,
     FileName,
     Function,
     Imported,
     Items,
     Method,
+    Nothing,
     NumbaKernel,
     Number,
     Real,
@@ -27,6 +31,7 @@ from fixer.python.values import (
     Value,
     items_of,
     string_of,
+    unless_scalar,
 )
 
 EXIT = Value()
@@ -44,16 +49,12 @@ def evaluate(reader: Reader, node: cst.BaseExpression) -> Value:
     return value
 
 
-def truth(reader: Reader, node: cst.BaseExpression) -> Number:
-    if reader.script.text(node).replace("'", '"') == '__name__ == "__main__"':
-        return numbers.literal(1)
-    return reader.number(evaluate(reader, node))
-
-
 def _evaluate(reader: Reader, node: cst.BaseExpression) -> Value:
     match node:
         case cst.Name(value="True" | "False"):
-            return replace(numbers.literal(int(node.value == "True")), is_truth=True)
+            return numbers.truth(node.value == "True")
+        case cst.Name(value="None"):
+            return Nothing()
         case cst.Name(value="__file__"):
             return FileName(reader.script.file.path)
         case cst.Name():
@@ -66,7 +67,10 @@ def _evaluate(reader: Reader, node: cst.BaseExpression) -> Value:
         case cst.SimpleString() | cst.ConcatenatedString() | cst.FormattedString():
             return String(texts.literal(reader, node))
         case cst.Attribute():
-            return attribute(reader, evaluate(reader, node.value), node.attr.value)
+            value = attribute(reader, evaluate(reader, node.value), node.attr.value)
+            if isinstance(value, Function) and value.is_property and value.receiver:
+                return functions.invoke(reader, value, Call(cst.Call(node), [], [], {}, {}))
+            return value
         case cst.Call():
             return calls.call(reader, node)
         case cst.Tuple() | cst.List():
@@ -77,22 +81,41 @@ def _evaluate(reader: Reader, node: cst.BaseExpression) -> Value:
             return _subscript(reader, node)
         case cst.BinaryOperation():
             return operate(reader, node, evaluate(reader, node.left), type(node.operator), evaluate(reader, node.right))
-        case cst.BooleanOperation() | cst.Comparison():
-            return _test(reader, node)
+        case cst.BooleanOperation():
+            return conditions.logical(reader, node)
+        case cst.Comparison():
+            return conditions.comparison(reader, node)
         case cst.UnaryOperation(operator=cst.Not()):
-            return numbers.inverted(truth(reader, node.expression))
+            return numbers.inverted(conditions.truth(reader, node.expression))
         case cst.UnaryOperation(operator=cst.Minus()):
             value = evaluate(reader, node.expression)
-            return (
-                numbers.negative(value) if isinstance(value, Number) else Real() if isinstance(value, Real) else Value()
-            )
+            if isinstance(value, Number):
+                return numbers.negative(value)
+            return Real() if isinstance(value, Real) else Value()
         case cst.IfExp():
-            return _choice(reader, node)
+            return conditions.choice(reader, node)
+        case cst.ListComp() | cst.GeneratorExp() if not node.for_in.ifs and node.for_in.inner_for_in is None:
+            if items := items_of(evaluate(reader, node.for_in.iter)):
+                return _comprehension(reader, node, items)
         case cst.NamedExpr():
             statements.assign(reader, node.target, evaluate(reader, node.value))
             return evaluate(reader, node.target)
     _follow_parts(reader, node)
     return Value()
+
+
+def _comprehension(reader: Reader, node: cst.ListComp | cst.GeneratorExp, items: list[Value]) -> Value:
+    if len(items) > MAX_UNROLLED or reader.steps > MAX_STEPS:
+        _follow_parts(reader, node)
+        return Value()
+    outer, results = reader.scope, []
+    reader.enter(Scope(outer))
+    for item in items:
+        reader.steps += 1
+        statements.assign(reader, node.for_in.target, item)
+        results.append(evaluate(reader, node.elt))
+    reader.enter(outer)
+    return Items(results, is_list=True)
 
 
 def _follow_parts(reader: Reader, node: cst.BaseExpression) -> None:
@@ -121,6 +144,13 @@ def _follow_parts(reader: Reader, node: cst.BaseExpression) -> None:
 
 
 def attribute(reader: Reader, holder: Value, name: str) -> Value:
+    if isinstance(holder, Dtype) and name != "itemsize":
+        if name == "type":
+            return holder
+        reader.escape(holder)
+        return Value()
+    if name == "itemsize" and (dtype := dtype_named(holder)):
+        return arrays.item_size(dtype)
     if isinstance(holder, Imported):
         full = f"{holder.name}.{name}"
         return Real() if full in ("math.pi", "math.e", "numpy.pi", "numpy.e", "cupy.pi") else Imported(full)
@@ -129,7 +159,7 @@ def attribute(reader: Reader, holder: Value, name: str) -> Value:
     if isinstance(holder, Array):
         return arrays.attribute(reader, holder, name)
     if isinstance(holder, Method) and isinstance(holder.receiver, Array) and (holder.name, name) == ("data", "ptr"):
-        return holder.receiver
+        return arrays.address_of(holder.receiver)
     if isinstance(holder, FileName) and name == "parent":
         return texts.folder_of(holder)
     if isinstance(holder, Table) and holder.is_namespace:
@@ -145,7 +175,7 @@ def _member(reader: Reader, holder: Scope, name: str) -> Value:
         return Method(holder, name)
     value = reader.store[owner, name]
     if isinstance(value, Function) and owner.is_class and value.receiver is owner:
-        return Function(value.node, value.scope, None if holder.is_class else holder)
+        return replace(value, receiver=None if holder.is_class else holder)
     return value
 
 
@@ -189,8 +219,10 @@ def _subscript(reader: Reader, node: cst.Subscript) -> Value:
         return NumbaKernel(holder.function, Config(grid, block, reader.vocabulary))
     if isinstance(holder, Imported) and holder.name == "sys.argv":
         return Imported("sys.argv[]")
+    slices = [each.slice for each in node.slice if isinstance(each.slice, cst.Slice)]
+    if isinstance(holder, Items) and items and not holder.is_list and slices:
+        return _slice_of(reader, holder, slices[0])
     if isinstance(holder, Array):
-        slices = [each.slice for each in node.slice if isinstance(each.slice, cst.Slice)]
         bounds = [evaluate(reader, bound) for each in slices for bound in (each.lower, each.upper) if bound]
         return arrays.part_of(reader, holder, bounds) if slices else Value()
     if items and isinstance(first, Number) and first.known is not None and -len(items) <= first.known < len(items):
@@ -201,14 +233,23 @@ def _subscript(reader: Reader, node: cst.Subscript) -> Value:
     return Value()
 
 
+def _slice_of(reader: Reader, holder: Items, node: cst.Slice) -> Value:
+    bounds = [each and evaluate(reader, each) for each in (node.lower, node.upper, node.step)]
+    known = [each.known if isinstance(each, Number) else None for each in bounds]
+    if holder.items is None or known.count(None) != bounds.count(None) or known[2] == 0:
+        reader.lose(holder)
+        return Value()
+    return Items(holder.items[slice(*known)])
+
+
 def operate(reader: Reader, node: cst.BaseExpression, left: Value, kind: type, right: Value) -> Value:
     if isinstance(left, (String, FileName)) or isinstance(right, String):
-        return texts.operate(reader, left, kind, right)
+        return texts.operate(left, kind, right)
     if isinstance(left, Array) or isinstance(right, Array):
         return arrays.operate(reader, node, left, kind, right)
     if isinstance(left, Scalar) or isinstance(right, Scalar):
         # NumPy's rules for the result's type have changed between versions, so only its value is kept.
-        result = operate(reader, node, _unless_scalar(left), kind, _unless_scalar(right))
+        result = operate(reader, node, unless_scalar(left), kind, unless_scalar(right))
         return reader.untyped(result) if isinstance(result, Number) else Value()
     if kind is cst.Add and (first := items_of(left)) is not None and (second := items_of(right)) is not None:
         if len(first) + len(second) <= _MAX_ITEMS:
@@ -227,31 +268,3 @@ def operate(reader: Reader, node: cst.BaseExpression, left: Value, kind: type, r
         is_small = left.known is not None and right.known is not None and 0 <= right.known < 64
         return numbers.literal((left.known or 0) ** (right.known or 0)) if is_small else Value()
     return numbers.binary(left, numbers.SYMBOLS[kind], right) if kind in numbers.SYMBOLS else Value()
-
-
-def _unless_scalar(value: Value) -> Value:
-    return (value.number or Value()) if isinstance(value, Scalar) else value
-
-
-def _test(reader: Reader, node: cst.BooleanOperation | cst.Comparison) -> Value:
-    if isinstance(node, cst.BooleanOperation):
-        left, right = evaluate(reader, node.left), evaluate(reader, node.right)
-        if all(isinstance(each, Number) and each.is_truth for each in (left, right)):
-            return numbers.binary(reader.number(left), numbers.SYMBOLS[type(node.operator)], reader.number(right))
-        reader.lose(Items([left, right]))
-        return Value()
-    values = [_unless_scalar(evaluate(reader, each)) for each in (node.left, *(c.comparator for c in node.comparisons))]
-    symbols = [numbers.SYMBOLS.get(type(each.operator)) for each in node.comparisons]
-    if None in symbols or any(type(each) not in (Number, Value) for each in values):
-        return Value()
-    return numbers.chained([reader.number(each) for each in values], list(filter(None, symbols)))
-
-
-def _choice(reader: Reader, node: cst.IfExp) -> Value:
-    test, first, second = truth(reader, node.test), evaluate(reader, node.body), evaluate(reader, node.orelse)
-    if isinstance(first, Number) and isinstance(second, Number):
-        return numbers.chosen(test, first, second)
-    if test.known is not None:
-        return first if test.known else second
-    reader.lose(Items([first, second]))
-    return Value()

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
 import libcst as cst
 
-from fixer.python import expressions, numbers, statements
-from fixer.python.reader import MAX_STEPS, Reader
+from fixer.python import arrays, expressions, numbers, statements
+from fixer.python.reader import MAX_STEPS, MAX_UNROLLED, Reader
 from fixer.python.rendering import Block, Code, code
 from fixer.python.values import (
     Array,
@@ -21,7 +21,6 @@ from fixer.python.values import (
     items_of,
 )
 
-MAX_UNROLLED = 8
 ABANDON = Code("exit(0);")
 # None if the statements run to their end; else what they return, or an unknown value if they leave in another way.
 Ending = Value | None
@@ -74,49 +73,8 @@ def _merged(reader: Reader, one: Store, other: Store) -> Store:
         if is_in_doubt and not _is_same(one.get(key), other.get(key)):
             reader.lose(one.get(key, value))
             reader.lose(value)
-            merged[key] = Value()
+            merged[key] = arrays.either(reader, one.get(key), other.get(key))
     return merged
-
-
-def loop(reader: Reader, node: cst.For | cst.While) -> None:
-    has_jumps = any(isinstance(each, (cst.Break, cst.Continue, cst.Return)) for each in reader.script.inside(node))
-    items = items_of(expressions.evaluate(reader, node.iter)) if isinstance(node, cst.For) else None
-    if (
-        isinstance(node, cst.For)
-        and items
-        and len(items) <= MAX_UNROLLED
-        and not has_jumps
-        and reader.steps < MAX_STEPS
-    ):
-        for item in items:
-            statements.assign(reader, node.target, item)
-            statements.run(reader, node.body)
-        return
-    reader.lose(Items(items))
-    _forget_assigned(reader, node)
-
-    def iteration() -> Ending:
-        if isinstance(node, cst.For):
-            statements.assign(reader, node.target, Value())
-        else:
-            expressions.evaluate(reader, node.test)
-        return statements.run(reader, node.body)
-
-    # What the functions that it calls change shows only by following them.
-    changed = reader.steps < MAX_STEPS
-    while changed:
-        before = reader.store
-        with _trial(reader):
-            iteration()
-            after = reader.store
-        known = [key for key, value in before.items() if type(value) is not Value and not _is_same(value, after[key])]
-        for key in known:
-            reader.lose(before[key])
-            reader.bind(*key, Value())
-        changed = bool(known)
-    branch(reader, numbers.unknown(), iteration, lambda: None)
-    _forget_assigned(reader, node)
-    perhaps(reader, [node.orelse.body] if node.orelse else [])
 
 
 @contextmanager
@@ -130,17 +88,73 @@ def _trial(reader: Reader) -> Iterator[None]:
     reader.enter(reader.scope, store)
 
 
-def _forget_assigned(reader: Reader, loop: cst.CSTNode) -> None:
-    """Also those on a path that breaks out, which is not followed."""
-    names = set(map(stored_name, reader.script.inside(loop)))
+def loop(reader: Reader, node: cst.For | cst.While) -> Ending:
+    has_jumps = any(isinstance(each, (cst.Break, cst.Continue)) for each in reader.script.inside(node))
+    items = items_of(expressions.evaluate(reader, node.iter)) if isinstance(node, cst.For) else None
+    is_short = len(items or ()) <= MAX_UNROLLED and reader.steps < MAX_STEPS
+    if isinstance(node, cst.For) and items and is_short and not has_jumps:
+        for item in items:
+            statements.assign(reader, node.target, item)
+            if ending := statements.run(reader, node.body):
+                return ending
+        return statements.run(reader, node.orelse.body) if node.orelse else None
+    reader.lose(Items(items))
+    may_continue = any(isinstance(each, cst.Continue) for each in reader.script.inside(node))
+    _forget_assigned(reader, node, spares_arrays=not may_continue and reader.steps < MAX_STEPS)
+
+    def iteration() -> Ending:
+        if isinstance(node, cst.For):
+            statements.assign(reader, node.target, Value())
+        else:
+            expressions.evaluate(reader, node.test)
+        return statements.run(reader, node.body)
+
+    if reader.steps < MAX_STEPS:
+        while _widened(reader, iteration):
+            pass
+    branch(reader, numbers.unknown(), iteration, lambda: None)
+    _forget_assigned(reader, node, spares_arrays=not has_jumps)
+    perhaps(reader, [node.orelse.body] if node.orelse else [])
+    return None
+
+
+def _widened(reader: Reader, iteration: Arm) -> bool:
+    """Makes the variables hold for one more iteration. What its calls change shows only by following them."""
+    before = reader.store
+    with _trial(reader):
+        iteration()
+        after = reader.store
+    changed = [
+        (key, value)
+        for key, value in before.items()
+        if type(value) is not Value and not _is_same(value, after[key]) and not arrays.covers(value, after[key])
+    ]
+    for key, value in changed:
+        reader.lose(value)
+        reader.bind(*key, arrays.either(reader, value, after[key]))
+    return bool(changed)
+
+
+def _forget_assigned(reader: Reader, loop: cst.CSTNode, spares_arrays: bool) -> None:
+    """Also those on a path that jumps, which is not followed."""
+    names = set(stored_names(reader.script.inside(loop)))
     for (scope, name), value in list(reader.store.items()):
-        if name in names and (scope is reader.scope or (scope.parent and scope.parent.is_class)):
+        is_reached = scope is reader.scope or (scope.parent and scope.parent.is_class)
+        if name in names and is_reached and not (spares_arrays and isinstance(value, Array)):
             reader.lose(value)
             reader.bind(scope, name, Value())
 
 
-def stored_name(node: cst.CSTNode) -> str:
-    """The variable or attribute that the node assigns to, if any."""
-    target = node.target if isinstance(node, (cst.AssignTarget, cst.AugAssign, cst.AnnAssign)) else None
-    name = target.attr if isinstance(target, cst.Attribute) else target
-    return name.value if isinstance(name, cst.Name) else ""
+def stored_names(nodes: Iterable[cst.CSTNode]) -> Iterator[str]:
+    """The variables and attributes that these nodes assign to."""
+    for node in nodes:
+        if isinstance(node, (cst.AssignTarget, cst.AugAssign, cst.AnnAssign, cst.NamedExpr)):
+            yield from _names_of(node.target)
+
+
+def _names_of(target: cst.BaseExpression) -> Iterator[str]:
+    if isinstance(target, (cst.Tuple, cst.List)):
+        for each in target.elements:
+            yield from _names_of(each.value)
+    elif isinstance(name := target.attr if isinstance(target, cst.Attribute) else target, cst.Name):
+        yield name.value

@@ -22,7 +22,7 @@ def read_script(reader: Reader) -> None:
     """The module, then with unknown arguments each function that it does not call."""
     with reader.inside(Code()):
         statements.run(reader, reader.script.tree)
-        stored = Counter(map(flow.stored_name, reader.script.nodes()))
+        stored = Counter(flow.stored_names(reader.script.nodes()))
         for scope, name in list(reader.store):
             if stored[name] > 1:
                 reader.lose(reader.store[scope, name])
@@ -63,16 +63,23 @@ def construct(reader: Reader, class_: Scope, call: Call) -> Scope:
     initialiser = expressions.attribute(reader, instance, "__init__")
     if isinstance(initialiser, Function):
         invoke(reader, initialiser, call)
+    elif class_.fields:
+        given = call.named | dict(zip(class_.fields, call.values, strict=False))
+        for name in class_.fields:
+            default = expressions.attribute(reader, class_, name) if call.is_complete else None
+            reader.bind(instance, name, given.get(name) or default or Value())
+        if isinstance(finisher := expressions.attribute(reader, instance, "__post_init__"), Function):
+            invoke(reader, finisher, Call(call.node, [], [], {}, {}))
     else:
         give_up(reader, call)
     return instance
 
 
-def give_up(reader: Reader, call: Call) -> Value:
-    launched = call.values if "block" in call.named and "args" not in call.named else items_of(call.get(2, "args"))
-    for array in launched or ():
-        if isinstance(array, Array) and array.making is not None:
-            array.making.doubt = _OTHER_KERNEL
+def give_up(reader: Reader, call: Call, is_kernel: bool = False) -> Value:
+    is_kernel = is_kernel or ("block" in call.named and "args" not in call.named)
+    for array in call.values if is_kernel else items_of(call.get(2, "args")) or ():
+        if isinstance(array, Array):
+            array.doubt(_OTHER_KERNEL)
     for each in (*call.values, *call.named.values()):
         reader.escape(each)
     return Value()
@@ -83,7 +90,7 @@ def invoke(reader: Reader, function: Function, call: Call) -> Value:
     if node in reader.stack or len(reader.stack) >= MAX_CALL_DEPTH or reader.steps > MAX_STEPS:
         reader.escape(function.receiver or Value())
         return give_up(reader, call)
-    reader.callers.setdefault(node, set()).add(call.node)
+    reader.callers.setdefault(node, set()).add(call.node.func)
     outer, statement, scope = reader.scope, reader.statement, Scope(function.scope)
     parameters = node.params
     positional = [*parameters.posonly_params, *parameters.params]
@@ -107,4 +114,16 @@ def invoke(reader: Reader, function: Function, call: Call) -> Value:
     reader.stack.pop()
     reader.enter(outer)
     reader.statement = statement
+    if result is not None and _has_other_results(reader, node):
+        reader.lose(result)
+        return Value()
     return result or Value()
+
+
+def _has_other_results(reader: Reader, function: cst.FunctionDef) -> bool:
+    """A generator's, or those of returns whose conditions are not followed."""
+    inside = reader.script.inside
+    unfollowed = (each for each in inside(function) if isinstance(each, (cst.For, cst.While, cst.Match)))
+    return any(isinstance(each, cst.Yield) for each in inside(function)) or any(
+        isinstance(each, cst.Return) for statement in unfollowed for each in inside(statement)
+    )

@@ -23,6 +23,7 @@ from fixer.python.values import (
     Library,
     NumbaKernel,
     Number,
+    OtherKernel,
     Real,
     Scalar,
     Source,
@@ -48,6 +49,8 @@ def function(reader: Reader, name: str, call: Call) -> Value | None:
         return _kernel(source, call.get(1, "name")) if source and last == "RawKernel" else source
     if package == "pycuda" and last in ("SourceModule", "DynamicSourceModule"):
         return _source(reader, call, Library.PYCUDA, call.get(0, "source"), call.get(2, "options"))
+    if package in ("cupy", "pycuda") and last.endswith("Kernel"):
+        return OtherKernel()
     if name == "torch.utils.cpp_extension.load_inline":
         parts = (call.get(2, "cuda_sources"), call.get(1, "cpp_sources"))
         return _source(reader, call, Library.TORCH, _one_file(parts), call.get(None, "extra_cuda_cflags"))
@@ -165,11 +168,18 @@ def _launch_numba(reader: Reader, kernel: NumbaKernel, call: Call) -> Value | No
     for each, parameter in zip(_listed_arguments(reader, call, 0), parameters, strict=True):
         array = each.value
         if isinstance(array, Array) and parameter.axes:
+            if _has_signature(kernel):
+                array.doubt("the array also goes to a Numba kernel whose signature names its type; check it")
             arguments += [Argument(value, each.place) for value in (array, *(array.shape or ()))]
         else:
             arguments.append(Argument(reader.number(array) if parameter.is_integer else Value(), each.place))
     name = numba_kernels.name_of(kernel.function)
     return _launch(reader, call, Kernel(reader.sources[key], name), kernel.configuration, arguments)
+
+
+def _has_signature(kernel: NumbaKernel) -> bool:
+    calls = (each.decorator for each in kernel.function.node.decorators if isinstance(each.decorator, cst.Call))
+    return any(each.keyword is None for call in calls for each in call.args)
 
 
 def _launch(

@@ -112,7 +112,10 @@ class _Kernel:
     ) -> None:
         self._line(code(head, " {"), node)
         self.blocks.append({counter: True})
-        self._statement(body) if isinstance(body, cst.If) else self._suite(body)
+        if isinstance(body, cst.If):
+            self._statement(body)
+        else:
+            self._suite(body)
         self.blocks.pop()
         self._line("}")
 
@@ -120,6 +123,8 @@ class _Kernel:
         match node:
             case cst.Assign(targets=[cst.AssignTarget(target=target)]):
                 self._assign(node, target, node.value)
+            case cst.AnnAssign(value=cst.BaseExpression() as value):
+                self._assign(node, node.target, value)
             case cst.AugAssign(target=cst.Name() as variable):
                 kind = getattr(cst, type(node.operator).__name__.removesuffix("Assign"))
                 old, step = self._value(node.target), self._value(node.value)
@@ -148,6 +153,8 @@ class _Kernel:
                 self.words[name] = self.script.text(counter)
                 head = code(f"for (int {name} = ", start, f"; {name} < (", stop, f"); {name} += ", stride, ")")
                 self._block(head, node, node.body, counter.value)
+                if any(counter.value in each for each in self.blocks):
+                    self._set(node, counter, self._unknown(node.iter, []))
             case _:
                 self._line(code("if (", self._unknown(node, []).code, ") return;"), node)
 
@@ -241,6 +248,8 @@ class _Kernel:
                 return _like([first, second], numbers.chosen(self._value(node.test), first, second))
             case cst.Call():
                 return self._call(node)
+            case cst.NamedExpr(target=cst.Name() as target):
+                self._set(node, target, self._unknown(node.value, []))
         return self._unknown(node, [])
 
     def _operate(self, node: cst.CSTNode, left: Number, kind: type, right: Number) -> Number:

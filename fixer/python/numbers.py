@@ -65,6 +65,10 @@ def literal(value: int) -> Number:
     return Number(Code(str(value)), value) if value >= 0 else negative(literal(-value))
 
 
+def truth(value: bool) -> Number:
+    return replace(literal(int(value)), is_truth=True)
+
+
 def unknown() -> Number:
     return Number(Code(UNKNOWN_CALL))
 
@@ -88,6 +92,10 @@ def binary(left: Number, symbol: str, right: Number) -> Number:
             return unknown()
     if left.known is not None and right.known is not None:
         known = int(compute(left.known, right.known))
+    elif symbol in ("&&", "||") and (symbol == "||") in (
+        bool(each.known) for each in (left, right) if each.known is not None
+    ):
+        known = int(symbol == "||")
     if abs(known or 0) >= _LIMIT or len(left.code.text) + len(right.code.text) > _LONGEST:
         return unknown()
     is_wide = known is not None and abs(known) >= INT_LIMIT

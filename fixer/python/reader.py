@@ -19,6 +19,7 @@ from fixer.python.values import (
     Argument,
     Array,
     Call,
+    Dtype,
     Function,
     Imported,
     Items,
@@ -36,6 +37,8 @@ from fixer.python.values import (
 from fixer.source.file import Range, SourceFile
 
 MAX_STEPS = 40_000
+MAX_UNROLLED = 8
+_BY_ADDRESS = "code that could not be read is given the array's memory; check the type that it needs"
 
 
 def _is_computed(value: Value) -> TypeGuard[Number]:
@@ -56,7 +59,7 @@ class Reader:
         # The C++ expression that each C++ variable was given.
         self.definitions: dict[str, str] = {}
         self.functions: dict[cst.FunctionDef, Function] = {}
-        self.callers: dict[cst.FunctionDef, set[cst.Call]] = {}
+        self.callers: dict[cst.FunctionDef, set[cst.BaseExpression]] = {}
         self.stack: list[cst.FunctionDef] = []
         self.statement: cst.CSTNode = script.tree
         self.steps = 0
@@ -154,8 +157,13 @@ class Reader:
         inner: list[Value] = []
         if isinstance(value, (Kernel, Source)):
             (value.source if isinstance(value, Kernel) else value).is_shared = True
-        elif isinstance(value, Array) and value.making is not None:
-            value.making.mentions += 1
+        elif isinstance(value, Array):
+            if value.making is not None:
+                value.making.mentions += 1
+            if value.is_address:
+                value.doubt(_BY_ADDRESS)
+        elif isinstance(value, Dtype):
+            self.forget(value.array)
         elif isinstance(value, Method):
             inner = [value.receiver]
         elif isinstance(value, Items):
@@ -174,6 +182,7 @@ class Reader:
         if not isinstance(value, Scope):
             self.escape(value)
 
-    def forget(self, array: Array) -> None:
-        for key in [key for key, value in self.store.items() if value is array]:
+    def forget(self, value: Value) -> None:
+        """It has changed, or what the script does next depends on it in a way that is not followed."""
+        for key in [key for key, each in self.store.items() if each is value]:
             self.bind(*key, Value())

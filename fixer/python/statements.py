@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 
 import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
-from fixer.python import expressions, flow, numbers
+from fixer.python import conditions, expressions, flow, numbers
 from fixer.python.parsing import statements_of
 from fixer.python.reader import Reader
 from fixer.python.rendering import code
@@ -25,6 +26,7 @@ from fixer.python.values import (
 )
 
 BASE = "#base"
+_SPECIAL_FIELD = r"(?i)ClassVar|InitVar|kw_only|\binit\b"
 _NEUTRAL_DECORATORS = ("staticmethod", "cache", "lru_cache", "memoize", "no_grad", "inference_mode")
 
 
@@ -60,7 +62,7 @@ def _execute(reader: Reader, node: cst.CSTNode) -> flow.Ending:
         case cst.Raise() | cst.Break() | cst.Continue():
             return Value()
         case cst.Assert():
-            reader.emit(code("if (!", numbers.grouped(expressions.truth(reader, node.test)), ") ", flow.ABANDON))
+            reader.emit(code("if (!", numbers.grouped(conditions.truth(reader, node.test)), ") ", flow.ABANDON))
         case cst.Import() | cst.ImportFrom():
             _import(reader, node)
         case cst.FunctionDef():
@@ -70,9 +72,9 @@ def _execute(reader: Reader, node: cst.CSTNode) -> flow.Ending:
         case cst.If():
             rest = node.orelse
             second = partial(_execute, reader, rest) if isinstance(rest, cst.If) else _arm(reader, rest)
-            return flow.branch(reader, expressions.truth(reader, node.test), _arm(reader, node), second)
+            return flow.branch(reader, conditions.truth(reader, node.test), _arm(reader, node), second)
         case cst.For() | cst.While():
-            flow.loop(reader, node)
+            return flow.loop(reader, node)
         case cst.With():
             return _with(reader, node)
         case cst.Try() | cst.TryStar():
@@ -124,20 +126,26 @@ def _import(reader: Reader, node: cst.Import | cst.ImportFrom) -> None:
         reader.bind(reader.scope, each.evaluated_alias or name, Imported(package + name))
 
 
-def _define(reader: Reader, node: cst.FunctionDef) -> None:
-    scope = reader.scope
-    function = Function(node, scope.parent if scope.is_class and scope.parent else scope)
+def _decorators(reader: Reader, node: cst.FunctionDef | cst.ClassDef) -> list[str]:
     callees = (
         each.decorator.func if isinstance(each.decorator, cst.Call) else each.decorator for each in node.decorators
     )
-    names = [getattr(expressions.evaluate(reader, each), "name", "") for each in callees]
+    return [getattr(expressions.evaluate(reader, each), "name", "") for each in callees]
+
+
+def _define(reader: Reader, node: cst.FunctionDef) -> None:
+    scope = reader.scope
+    function = Function(node, scope.parent if scope.is_class and scope.parent else scope)
+    names = _decorators(reader, node)
     value: Value = function
     if names == ["numba.cuda.jit"]:
         value = NumbaKernel(function)
     else:
         is_method = scope.is_class and not {"builtins.staticmethod", "builtins.classmethod"} & set(names)
         reader.functions[node] = Function(node, function.scope, scope if is_method else None)
-        if any(name.rpartition(".")[2] not in _NEUTRAL_DECORATORS for name in names):
+        if names == ["builtins.property"]:
+            value = Function(node, function.scope, scope, is_property=True)
+        elif any(name.rpartition(".")[2] not in _NEUTRAL_DECORATORS for name in names):
             value = Value()
         elif is_method:
             value = reader.functions[node]
@@ -146,12 +154,22 @@ def _define(reader: Reader, node: cst.FunctionDef) -> None:
 
 def _define_class(reader: Reader, node: cst.ClassDef) -> None:
     outer, class_ = reader.scope, Scope(reader.scope, is_class=True)
-    for base in node.bases[:1]:
-        reader.bind(class_, BASE, expressions.evaluate(reader, base.value))
+    base = expressions.evaluate(reader, node.bases[0].value) if node.bases else Value()
+    reader.bind(class_, BASE, base)
+    decorators = _decorators(reader, node)
+    is_dataclass = decorators == ["dataclasses.dataclass"]
+    class_.fields = base.fields if isinstance(base, Scope) else []
+    is_followed = not decorators
+    if is_dataclass or getattr(base, "name", "") == "typing.NamedTuple":
+        declared = [each for each in statements_of(node.body) if isinstance(each, cst.AnnAssign)]
+        class_.fields = list(dict.fromkeys([*class_.fields, *flow.stored_names(declared)]))
+        # These change which argument goes to which field.
+        is_followed = not any(re.search(_SPECIAL_FIELD, reader.script.text(each)) for each in declared)
+        is_followed &= not is_dataclass or not node.bases or (len(node.bases) == 1 and isinstance(base, Scope))
     reader.enter(class_)
     run(reader, node.body)
     reader.enter(outer)
-    reader.bind(outer, node.name.value, Value() if node.decorators else class_)
+    reader.bind(outer, node.name.value, class_ if is_followed else Value())
 
 
 def _with(reader: Reader, node: cst.With) -> flow.Ending:

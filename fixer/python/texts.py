@@ -59,7 +59,7 @@ def folder_of(value: Value | None) -> Value:
     return Value() if path is None else FileName(os.path.dirname(path))
 
 
-def operate(reader: Reader, left: Value, kind: type, right: Value) -> Value:
+def operate(left: Value, kind: type, right: Value) -> Value:
     if isinstance(left, FileName):
         name = _path(right)
         if kind is cst.Add and name:

@@ -31,6 +31,20 @@ class Imported(Value):
     name: str
 
 
+class Dtype(Imported):
+    """The type of an array, as `array.dtype` gives it."""
+
+    array: Array
+
+
+class Nothing(Value):
+    """`None`."""
+
+
+class OtherKernel(Value):
+    """A kernel that is not read, such as an `ElementwiseKernel`. It relies on the types of its arguments."""
+
+
 class Number(Value):
     """An integer, or the truth of a comparison."""
 
@@ -45,8 +59,9 @@ class Number(Value):
 
 
 class Real(Value):
-    # Set for `n / block`, and then how it is rounded, if it is.
+    # Set for `n / block`.
     ratio: tuple[Number, Number] | None = None
+    # Set where it is a whole number.
     rounded: Number | None = None
 
 
@@ -117,8 +132,18 @@ class Array(Value):
     size: Number | None
     dtype: str | None
     making: Making | None
-    # For a buffer: the host arrays that it is copied from or to.
+    # The host arrays that a buffer is copied from or to, or the arrays that this may be, where paths meet.
     twins: list[Array] = []
+    # A buffer, or an array's bare pointer: code that is given it has to assume its type.
+    is_address: bool = False
+
+    @property
+    def makings(self) -> list[Making | None]:
+        return [making for each in self.twins for making in each.makings] or [self.making]
+
+    def doubt(self, reason: str) -> None:
+        for making in filter(None, self.makings):
+            making.doubt = reason
 
     @property
     def is_on_host(self) -> bool:
@@ -145,6 +170,7 @@ class Function(Value):
     node: cst.FunctionDef
     scope: Scope
     receiver: Value | None = None
+    is_property: bool = False
 
 
 class NumbaKernel(Value):
@@ -158,6 +184,8 @@ class Scope(Value):
 
     parent: Scope | None = None
     is_class: bool = False
+    # Those of a dataclass or a named tuple, in order.
+    fields: list[str] = []
 
 
 class Method(Value):
@@ -219,6 +247,10 @@ def string_of(value: Value | None) -> str | None:
 
 def items_of(value: Value | None) -> list[Value] | None:
     return value.items if isinstance(value, Items) else None
+
+
+def unless_scalar(value: Value) -> Value:
+    return (value.number or Value()) if isinstance(value, Scalar) else value
 
 
 Store = dict[tuple[Scope, str], Value]

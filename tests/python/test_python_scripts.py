@@ -72,6 +72,44 @@ def rules(report):
             "kernels = {'scale': scale}\nα = cp.ones(n)\nkernels['scale']((4,), (256,), (α, two, n))",  # noqa: RUF001
             "= cp.ones(n, dtype=cp.float32)",
         ),
+        (
+            "from dataclasses import dataclass\n@dataclass\nclass Job:\n    size: int\n    block: int = 64\n"
+            "job = Job(n)\n" + DATA + "scale((job.size // job.block,), (job.block,), (x, two, n))",
+            "(job.size + job.block - 1) // job.block",
+        ),
+        (
+            "class Job:\n    @property\n    def rate(self):\n        return 0.5\n"
+            + DATA
+            + "scale((4,), (256,), (x, Job().rate, n))",
+            "np.float32(Job().rate)",
+        ),
+        (
+            "import argparse\np = argparse.ArgumentParser()\np.add_argument('--rate', type=float)\n"
+            + DATA
+            + "scale((4,), (256,), (x, p.parse_args().rate, n))",
+            "np.float32(p.parse_args().rate)",
+        ),
+        (
+            "x = cp.ones(n)\ny = x.copy()\nwhile more():\n    " + LAUNCH + "    x, y = y, x",
+            "ones(n, dtype=cp.float32)\ny = x.copy()\n",
+        ),
+        ("x = cp.ones(n)\nfor _ in range(9):\n    " + LAUNCH + "    x = x * 2", "x = x * 2"),
+        (
+            "if flag():\n    x = cp.ones(n)\nelse:\n    x = cp.full(n, 2.0)\n" + LAUNCH,
+            "cp.full(n, 2.0, dtype=cp.float32)",
+        ),
+        ("x = cp.sin(cp.linspace(0, 1, n)) ** 2\n" + LAUNCH, "** 2).astype(cp.float32)"),
+        ("x = cp.asarray(np.random.RandomState(0).rand(n))\n" + LAUNCH, "dtype=cp.float32"),
+        (
+            "x = cp.ones((n, 3), 'f')\ngrid = tuple(s // b for s, b in zip(x.shape[:1], [256]))\n"
+            "scale(grid, (256,), (x, two, n))",
+            "(s + b - 1) // b for",
+        ),
+        (
+            "x = cp.ones((n, 3), 'f')\nm = int(np.prod(x.shape))\nscale((m // 64,), (64,), (x, two, m))",
+            "(m + 63) // 64",
+        ),
+        ("x = cp.ones(n)\nif x.ndim == 1 and x is not None:\n    " + LAUNCH + "assert x.sum() > n", "dtype=cp.float32"),
     ],
 )
 def test_repair(fix, code, repaired):
@@ -96,6 +134,26 @@ def test_repair(fix, code, repaired):
         DATA + "scale((4,), (256,), (x, two, *rest()))",
         DATA + "if n % 256 == 0:\n    scale((n // 256,), (256,), (x, two, n))",
         DATA + "for start in range(0, n, 256):\n    scale((1,), (256,), (x[start:], two, n - start))",
+        "x = cp.ones(n)\nif x.dtype == cp.float32:\n    " + LAUNCH,
+        "x = cp.ones(n)\nif x.dtype in ('f', 'f4'):\n    " + LAUNCH,
+        "x = cp.ones(n)\nkind = x.dtype.name\nif kind.endswith('32'):\n    " + LAUNCH,
+        "x = np.ones(n, 'f')\nif isinstance(x, cp.ndarray):\n    " + LAUNCH,
+        "x = np.ones(n, 'f')\nif cp.get_array_module(x) is cp:\n    " + LAUNCH,
+        "def run(x, mode):\n    if mode == 'single':\n        " + LAUNCH + "run(cp.ones(n), 'double')",
+        "def run(x, other=None):\n    if other is None:\n        " + LAUNCH + "run(cp.ones(n), 1)",
+        "def narrow(v):\n    if v.dtype != 'f':\n        return v.astype('f')\n    return v\nx = narrow(cp.ones(n))\n"
+        + LAUNCH,
+        "x = np.zeros_like(cp.ones(n, 'f'))\n" + LAUNCH,
+        "def run(v):\n    x = np.ones_like(v, dtype='f')\n    " + LAUNCH,
+        DATA + "if n % 256 == 0 and ready():\n    scale((n // 256,), (256,), (x, two, n))",
+        DATA + "if is_aligned(n):\n    scale((n // 256,), (256,), (x, two, n))",
+        DATA + "if all(d % 256 == 0 for d in x.shape):\n    scale((n // 256,), (256,), (x, two, n))",
+        "n = int(sys.argv[1])\nassert n in (256, 512)\n" + DATA + "scale((n // 256,), (256,), (x, two, n))",
+        "def pick():\n    for b in range(256, 1, -1):\n        if n % b == 0:\n            return b\n    return 256\n"
+        "b = pick()\n" + DATA + "scale((n // b,), (b,), (x, two, n))",
+        "x = cp.ones(n)\nfor _ in (1, 2):\n    pass\nelse:\n    x = x.astype('f')\n" + LAUNCH,
+        "x = cp.ones(n)\nwhile more():\n    if done():\n        x, y = load()\n        break\n" + LAUNCH,
+        DATA + "y = cp.ones(n + 24, 'f')\nwhile more():\n    x, y = y, x\nscale((4,), (256,), (x, two, x.size))",
     ],
 )
 def test_silence(fix, code):
@@ -133,6 +191,12 @@ def test_no_repair(fix, code, note):
     ("code", "note"),
     [
         ("def run(v):\n    x = cp.asarray(v, dtype=cp.float64)\n    " + LAUNCH, "copy"),
+        ("x = cp.ones(n)\ncp.ElementwiseKernel('float64 x', '', '')(x)\n" + LAUNCH, "could not be read"),
+        ("x = cp.ones(n)\ndaxpy(n, x.data.ptr)\n" + LAUNCH, "memory"),
+        (
+            NUMBA + "@cuda.jit('void(float64[:])')\ndef typed(a):\n    pass\nx = cp.ones(n)\ntyped[1, 1](x)\n" + LAUNCH,
+            "signature",
+        ),
         ("from other import kernel\nx = cp.ones(n)\nkernel((4,), (256,), (x,))\n" + LAUNCH, "could not be read"),
         (
             DATA + "def parts(a, b):\n    whole = a // b\n    return whole\n"
@@ -172,6 +236,32 @@ def test_numba_repair(fix, body, launch, repaired):
 
 
 @pytest.mark.parametrize(
+    "statement", ["for i in range(3):\n\t\tpass", "i: int = min(i, a.size - 1)", "if (i := i // 2) < 0:\n\t\tpass"]
+)
+def test_numba_index_that_is_assigned_again(fix, statement):
+    script = (
+        f"{NUMBA}@cuda.jit\ndef work(a):\n\ti = cuda.grid(1)\n\t{statement}\n\ta[i] = 1\nwork[4, 256](np.ones(1000))"
+    )
+    assert rules(fix(script)[0]) == []
+
+
+def test_every_host_array_of_a_buffer_changes_type_with_it(fix):
+    head = "import numpy as np\nimport pycuda.driver as drv\nfrom pycuda.compiler import SourceModule\n"
+    upload = (
+        SCALE.replace("cp.RawKernel", "SourceModule").replace(', "scale")', ').get_function("scale")')
+        + "x = np.ones(64)\nbuffer = drv.mem_alloc(x.nbytes)\ndrv.memcpy_htod(buffer, x)\n"
+    )
+    launch = "scale(buffer, np.float32(2), np.int32(64), block=(64, 1, 1))\n"
+    _, after = fix(
+        head + upload + launch + "y = drv.pagelocked_empty(64, np.float64)\ndrv.memcpy_dtoh_async(y, buffer)"
+    )
+    assert "np.ones(64, dtype=np.float32)" in after and "pagelocked_empty(64, np.float32)" in after
+    [finding] = fix(head + upload + launch + "drv.memcpy_dtoh(elsewhere(), buffer)")[0].findings
+    assert not finding.fix.is_safe
+    assert rules(fix(head + upload + "drv.memset_d32(buffer, 0, 64)\n" + launch)[0]) == []
+
+
+@pytest.mark.parametrize(
     "variant",
     [
         lambda data: data.replace(b"\n", b"\r\n"),
@@ -202,7 +292,7 @@ def test_suppressions_on_either_side(tmp_path):
         CUPY + FILL + SCALE + "x = cp.ones(1000, 'f')\nfill((4,), (256,), (x,))\nscale((4,), (256,), (x, 2.0, 1000))\n"
     )
     (tmp_path / "main.py").write_text(script)
-    assert "2 faults" in "".join(vars(cudafix(tmp_path, "check", "--no-cache"))[each] for each in ("stdout", "stderr"))
+    assert "2 faults" in cudafix(tmp_path, "check", "--no-cache").stderr
     script = script.replace("= 1;", "= 1;  // cudafix: ignore[missing-bounds-guard]")
     (tmp_path / "main.py").write_text(script.rstrip() + "  # cudafix: ignore[argument-type]\n")
     assert cudafix(tmp_path, "check", "--no-cache").returncode == 0
