@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from fixer.python.arrays import byte_size
 from fixer.python.dtypes import C_TYPES
 from fixer.python.reader import Reader
@@ -21,11 +19,13 @@ _DOWNLOADS = ("memcpy_dtoh", "memcpy_dtoh_async")
 
 def function(reader: Reader, name: str, call: Call) -> Value | None:
     first, second = call.get(0), call.get(1)
-    if name == "mem_alloc" and first is not None:
+    if name == "mem_alloc" and (size := reader.argument(call, 0, "bytes")):
         made = Array(reader.fresh("buffer"), Library.PYCUDA, None, None, None, None, is_address=True)
-        line = partial(_buffer_line, made, reader.number(first).code)
-        place = reader.place(call.node)
-        reader.emit(lambda _: line().marked(place, Role.PLACE))
+        count = reader.number(size.value).code
+        if not count.marks:
+            count = count.marked(size.place, Role.EXPRESSION, reader.vocabulary)
+        # Written last, when its type is known.
+        reader.emit(lambda _: _buffer_line(made, count).marked(reader.place(call.node), Role.PLACE))
         return made
     buffer, host = (second, first) if name in _DOWNLOADS else (first, second)
     if not (isinstance(buffer, Array) and buffer.is_address and buffer.making is None):

@@ -123,6 +123,8 @@ def _library_function(reader: Reader, callee: Imported, given: Call) -> Value | 
         return Method(Table({}, is_namespace=True), "#parser")
     if name == "builtins.dict" and not given.values and given.is_complete:
         return Table(given.named)
+    if name == "builtins.super":
+        return functions.inherited(reader)
     if name == "builtins.isinstance" and len(given.values) == 2:
         return conditions.is_instance(reader, *given.values)
     if name in _ASKS_TYPE and isinstance(array := given.get(0), Array):

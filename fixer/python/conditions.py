@@ -92,7 +92,8 @@ def comparison(reader: Reader, node: cst.Comparison) -> Value:
     if None in symbols or any(type(each) not in (Number, Value) for each in values):
         reader.lose(Items([each for each in values if isinstance(each, Dtype)]))
         return Value()
-    return numbers.chained([reader.number(each) for each in values], list(filter(None, symbols)))
+    places = [reader.place(each.operator) for each in node.comparisons]
+    return numbers.chained([reader.number(each) for each in values], list(filter(None, symbols)), places)
 
 
 def _decided(reader: Reader, left: Value, operator: cst.BaseCompOp, right: Value) -> Number | None:

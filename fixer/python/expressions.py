@@ -18,6 +18,7 @@ from fixer.python.values import (
     FileName,
     Function,
     Imported,
+    Inherited,
     Items,
     Method,
     Nothing,
@@ -156,6 +157,11 @@ def attribute(reader: Reader, holder: Value, name: str) -> Value:
         return Real() if full in ("math.pi", "math.e", "numpy.pi", "numpy.e", "cupy.pi") else Imported(full)
     if isinstance(holder, Scope):
         return _member(reader, holder, name)
+    if isinstance(holder, Inherited):
+        found = _member(reader, holder.base, name) if isinstance(holder.base, Scope) else None
+        return (
+            replace(found, receiver=holder.instance) if isinstance(found, Function) else Method(holder.instance, name)
+        )
     if isinstance(holder, Array):
         return arrays.attribute(reader, holder, name)
     if isinstance(holder, Method) and isinstance(holder.receiver, Array) and (holder.name, name) == ("data", "ptr"):
@@ -171,9 +177,9 @@ def _member(reader: Reader, holder: Scope, name: str) -> Value:
     owner: Value | None = holder
     while isinstance(owner, Scope) and (owner, name) not in reader.store:
         owner = reader.store.get((owner, statements.BASE)) if owner.is_class else owner.parent
-    if not isinstance(owner, Scope):
+    value = reader.store[owner, name] if isinstance(owner, Scope) else statements.WRAPPED
+    if value is statements.WRAPPED or not isinstance(owner, Scope):
         return Method(holder, name)
-    value = reader.store[owner, name]
     if isinstance(value, Function) and owner.is_class and value.receiver is owner:
         return replace(value, receiver=None if holder.is_class else holder)
     return value

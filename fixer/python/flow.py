@@ -9,6 +9,7 @@ from functools import partial
 import libcst as cst
 
 from fixer.python import arrays, expressions, numbers, statements
+from fixer.python.dtypes import dtype_named
 from fixer.python.reader import MAX_STEPS, MAX_UNROLLED, Reader
 from fixer.python.rendering import Block, Code, code
 from fixer.python.values import (
@@ -55,7 +56,9 @@ def branch(reader: Reader, test: Number, first: Arm, second: Arm) -> Ending:
 
 def perhaps(reader: Reader, bodies: Sequence[cst.BaseSuite]) -> None:
     """What these do to names for modules is left out: it is the fallback of a failed import."""
-    imported = {key: value for key, value in reader.store.items() if isinstance(value, Imported)} if bodies else {}
+    if not bodies:
+        return
+    imported = {key: each for key, each in reader.store.items() if isinstance(each, Imported) and not dtype_named(each)}
     for body in bodies:
         branch(reader, numbers.unknown(), partial(statements.run, reader, body), lambda: None)
     reader.enter(reader.scope, reader.store | imported)

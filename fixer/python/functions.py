@@ -6,12 +6,13 @@ import re
 from collections import Counter
 
 import libcst as cst
+from msgspec.structs import replace
 
 from fixer.python import expressions, flow, numbers, statements
 from fixer.python.reader import MAX_STEPS, Reader
 from fixer.python.rendering import Code
 from fixer.python.strings import Text
-from fixer.python.values import Array, Call, Function, Items, Scope, Source, Table, Value, items_of
+from fixer.python.values import Array, Call, Function, Inherited, Items, Real, Scope, Source, Table, Value, items_of
 from fixer.source.file import Range
 
 MAX_CALL_DEPTH = 8
@@ -23,16 +24,21 @@ def read_script(reader: Reader) -> None:
     with reader.inside(Code()):
         statements.run(reader, reader.script.tree)
         stored = Counter(flow.stored_names(reader.script.nodes()))
-        for scope, name in list(reader.store):
-            if stored[name] > 1:
-                reader.lose(reader.store[scope, name])
-                reader.bind(scope, name, Value())
+        _forget_variables(reader, stored, list(reader.store))
         while function := next((each for node, each in reader.functions.items() if node not in reader.callers), None):
             store = dict(reader.store)
             with reader.inside(Code(f"if ({numbers.UNKNOWN_CALL})"), is_optional=True):
                 _call_from_outside(reader, function, stored)
             reader.enter(reader.module, {**reader.store, **store})
     _share_templates(reader)
+
+
+def _forget_variables(reader: Reader, stored: Counter[str], keys: list[tuple[Scope, str]]) -> None:
+    """A call from outside may come at any time, so only what is assigned once is known."""
+    for scope, name in keys:
+        if stored[name] > 1:
+            reader.lose(reader.store[scope, name])
+            reader.bind(scope, name, Value())
 
 
 def _share_templates(reader: Reader) -> None:
@@ -50,12 +56,16 @@ def _call_from_outside(reader: Reader, function: Function, stored: Counter[str])
     unknown = Call(cst.Call(function.node.name), [], [], {}, {}, is_complete=False)
     if isinstance(owner := function.receiver, Scope):
         instance = Scope(owner) if function.node.name.value == "__init__" else construct(reader, owner, unknown)
-        for scope, name in list(reader.store):
-            if scope is instance and stored[name] > 1:
-                reader.lose(reader.store[scope, name])
-                reader.bind(scope, name, Value())
+        _forget_variables(reader, stored, [key for key in reader.store if key[0] is instance])
         function = Function(function.node, function.scope, instance)
-    reader.escape(invoke(reader, function, unknown))
+    # Any caller may leave a default as it is, and a float has a type that a kernel can get wrong.
+    parameters = function.node.params
+    reals: dict[str, Value] = {
+        each.name.value: Real()
+        for each in (*parameters.params, *parameters.kwonly_params)
+        if isinstance(each.default, cst.Float)
+    }
+    reader.escape(invoke(reader, function, replace(unknown, named=reals)))
 
 
 def construct(reader: Reader, class_: Scope, call: Call) -> Scope:
@@ -73,6 +83,15 @@ def construct(reader: Reader, class_: Scope, call: Call) -> Scope:
     else:
         give_up(reader, call)
     return instance
+
+
+def inherited(reader: Reader) -> Value:
+    method = reader.functions.get(reader.stack[-1]) if reader.stack else None
+    if method is not None and isinstance(method.receiver, Scope):
+        for own in method.node.params.params[:1]:
+            if isinstance(instance := reader.lookup(own.name.value), Scope):
+                return Inherited(instance, reader.store.get((method.receiver, statements.BASE)) or Value())
+    return Value()
 
 
 def give_up(reader: Reader, call: Call, is_kernel: bool = False) -> Value:

@@ -238,7 +238,8 @@ class _Kernel:
             case cst.Comparison() if all(type(each.operator) in numbers.SYMBOLS for each in node.comparisons):
                 operands = [node.left, *(each.comparator for each in node.comparisons)]
                 symbols = [numbers.SYMBOLS[type(each.operator)] for each in node.comparisons]
-                return numbers.chained(list(map(self._value, operands)), symbols)
+                places = [self.script.bare(each.operator) for each in node.comparisons]
+                return numbers.chained(list(map(self._value, operands)), symbols, places)
             case cst.UnaryOperation(operator=cst.Not()):
                 return numbers.inverted(self._value(node.expression))
             case cst.UnaryOperation():

@@ -10,8 +10,9 @@ import libcst as cst
 from msgspec.structs import replace
 
 from fixer.memory.witness import INT_LIMIT
-from fixer.python.rendering import Code, code
+from fixer.python.rendering import Code, Role, code
 from fixer.python.values import Number, Real, Value
+from fixer.source.file import Range
 
 SYMBOLS: dict[type, str] = {
     cst.Add: "+",
@@ -79,7 +80,7 @@ def grouped(number: Number, looseness: int = 0) -> Code:
     return code("(", inner, ")") if number.looseness > looseness else inner
 
 
-def binary(left: Number, symbol: str, right: Number) -> Number:
+def binary(left: Number, symbol: str, right: Number, written_at: Range | None = None) -> Number:
     looseness, compute = _OPERATIONS[symbol]
     known = None
     if symbol == "/" and left.negated is not None and right.negated is None:
@@ -92,21 +93,22 @@ def binary(left: Number, symbol: str, right: Number) -> Number:
             return unknown()
     if left.known is not None and right.known is not None:
         known = int(compute(left.known, right.known))
-    elif symbol in ("&&", "||") and (symbol == "||") in (
-        bool(each.known) for each in (left, right) if each.known is not None
-    ):
-        known = int(symbol == "||")
+    elif symbol == "&&" and 0 in (left.known, right.known):
+        known = 0
+    elif symbol == "||" and (left.known or right.known):
+        known = 1
     if abs(known or 0) >= _LIMIT or len(left.code.text) + len(right.code.text) > _LONGEST:
         return unknown()
     is_wide = known is not None and abs(known) >= INT_LIMIT
     first = code("(long long)", grouped(left)) if is_wide else grouped(left, looseness)
     is_truth = symbol in ("<", "<=", ">", ">=", "==", "!=", "&&", "||")
-    return Number(code(first, f" {symbol} ", grouped(right, looseness - 1)), known, looseness, is_truth=is_truth)
+    sign = Code(symbol).marked(written_at, Role.OPERATOR) if written_at else symbol
+    return Number(code(first, " ", sign, " ", grouped(right, looseness - 1)), known, looseness, is_truth=is_truth)
 
 
-def chained(operands: list[Number], symbols: list[str]) -> Number:
+def chained(operands: list[Number], symbols: list[str], places: list[Range]) -> Number:
     """`a < b < c`."""
-    tests = map(binary, operands, symbols, operands[1:])
+    tests = map(binary, operands, symbols, operands[1:], places)
     return reduce(lambda left, right: binary(left, "&&", right), tests)
 
 

@@ -31,6 +31,8 @@ class Role(Enum):
     PLACE = 7
     # What stands between `<<<` and `>>>`.
     CONFIGURATION = 8
+    # A comparison's operator, which is the same in both languages.
+    OPERATOR = 9
 
 
 class Mark(Struct, frozen=True, eq=False):

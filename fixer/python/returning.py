@@ -23,6 +23,7 @@ from fixer.source.file import BYTE_CODEC, Range
 
 _REWRITTEN = (Role.EXPRESSION, Role.LENGTH, Role.SHAPE)
 _SHARED_KEYWORDS = {Library.CUPY: "shared_mem", Library.PYCUDA: "shared"}
+_COMPARISONS = (b"<", b"<=", b">", b">=")
 _RETURN_GUARD = r"\s*if\s*\((.*)\)\s*\{?\s*return;\s*\}?\s*"
 
 
@@ -69,17 +70,17 @@ class _Returner:
         groups: dict[Mark, list[Edit]] = {}
         for each in edits:
             text, around = each.text.decode(BYTE_CODEC), self.unit.marks_around(Range(each.path, each.start, each.end))
+            exact = {mark.role: mark for mark in reversed(around) if (mark.start, mark.end) == (each.start, each.end)}
             if each.start == each.end and text.startswith(",") and (lists := _lists_ending_at(around, each.end)):
                 mark = lists[0]
             elif each.start == each.end and re.match(r"\s*(?:\{ )?if\b", text):
                 yield from self._guard(each.start, text)
                 continue
-            elif whole := [
-                mark
-                for mark in around
-                if mark.role is Role.ARGUMENT and (mark.start, mark.end) == (each.start, each.end)
-            ]:
-                yield self._other_argument(whole[0], text)
+            elif Role.ARGUMENT in exact:
+                yield self._other_argument(exact[Role.ARGUMENT], text)
+                continue
+            elif Role.OPERATOR in exact and all(other.text in _COMPARISONS for other in edits):
+                yield edit(exact[Role.OPERATOR].place, text)
                 continue
             elif text.strip() == "}" and self.unit.source.library is Library.NUMBA:
                 continue

@@ -9,6 +9,7 @@ import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
 from fixer.python import conditions, expressions, flow, numbers
+from fixer.python.dtypes import dtype_named
 from fixer.python.parsing import statements_of
 from fixer.python.reader import Reader
 from fixer.python.rendering import code
@@ -19,6 +20,7 @@ from fixer.python.values import (
     Items,
     NumbaKernel,
     Number,
+    Real,
     Scope,
     Table,
     Value,
@@ -26,6 +28,8 @@ from fixer.python.values import (
 )
 
 BASE = "#base"
+# A method under an unknown decorator. A call of it may change its instance.
+WRAPPED = Value()
 _SPECIAL_FIELD = r"(?i)ClassVar|InitVar|kw_only|\binit\b"
 _NEUTRAL_DECORATORS = ("staticmethod", "cache", "lru_cache", "memoize", "no_grad", "inference_mode")
 
@@ -121,7 +125,13 @@ def _import(reader: Reader, node: cst.Import | cst.ImportFrom) -> None:
     package = ""
     if isinstance(node, cst.ImportFrom):
         package = "." * len(node.relative) + f"{node.module and get_full_name_for_node(node.module)}."
-    for each in () if isinstance(node.names, cst.ImportStar) else node.names:
+    if isinstance(node.names, cst.ImportStar):
+        # It may replace the script's defaults.
+        for value in list(reader.store.values()):
+            if isinstance(value, (Number, Real, Items)) or dtype_named(value):
+                reader.forget(value)
+        return
+    for each in node.names:
         name = each.evaluated_name if each.asname or package else each.evaluated_name.partition(".")[0]
         reader.bind(reader.scope, each.evaluated_alias or name, Imported(package + name))
 
@@ -146,7 +156,7 @@ def _define(reader: Reader, node: cst.FunctionDef) -> None:
         if names == ["builtins.property"]:
             value = Function(node, function.scope, scope, is_property=True)
         elif any(name.rpartition(".")[2] not in _NEUTRAL_DECORATORS for name in names):
-            value = Value()
+            value = WRAPPED if is_method else Value()
         elif is_method:
             value = reader.functions[node]
     reader.bind(scope, node.name.value, value)
@@ -177,6 +187,9 @@ def _with(reader: Reader, node: cst.With) -> flow.Ending:
     for item in node.items:
         value = expressions.evaluate(reader, item.item)
         reader.expects_failure |= "raises" in reader.script.text(item.item).lower()
+        if isinstance(value, Scope):
+            # Its `__enter__` is not followed.
+            reader.escape(value)
         if item.asname is not None:
             assign(reader, item.asname.name, value)
     ending = run(reader, node.body)

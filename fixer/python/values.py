@@ -188,6 +188,13 @@ class Scope(Value):
     fields: list[str] = []
 
 
+class Inherited(Value):
+    """What `super()` gives."""
+
+    instance: Scope
+    base: Value
+
+
 class Method(Value):
     receiver: Value
     name: str

@@ -25,6 +25,7 @@ extern "C" __global__ void fill(float* data) {
 HEAD = CUPY + SCALE + "n = 1000\ntwo = np.float32(2)\n"
 DATA = "x = cp.ones(n, dtype=cp.float32)\n"
 LAUNCH = "scale((4,), (256,), (x, two, n))\n"
+HOLDER = "class Holder(Base):\n    def __init__(self):\n        self.x = np.ones(n, 'f')\n"
 NUMBA = "import math\nimport numpy as np\nfrom numba import cuda\n"
 
 
@@ -109,6 +110,12 @@ def rules(report):
             "x = cp.ones((n, 3), 'f')\nm = int(np.prod(x.shape))\nscale((m // 64,), (64,), (x, two, m))",
             "(m + 63) // 64",
         ),
+        ("def run(x, rate=0.5):\n    scale((4,), (256,), (x, rate, n))", "np.float32(rate)"),
+        (
+            "class A:\n    def __init__(self):\n        self.x = cp.ones(n)\n"
+            "class B(A):\n    def __init__(self):\n        super().__init__()\nx = B().x\n" + LAUNCH,
+            "cp.ones(n, dtype=cp.float32)",
+        ),
         ("x = cp.ones(n)\nif x.ndim == 1 and x is not None:\n    " + LAUNCH + "assert x.sum() > n", "dtype=cp.float32"),
     ],
 )
@@ -146,6 +153,12 @@ def test_repair(fix, code, repaired):
         "x = np.zeros_like(cp.ones(n, 'f'))\n" + LAUNCH,
         "def run(v):\n    x = np.ones_like(v, dtype='f')\n    " + LAUNCH,
         DATA + "if n % 256 == 0 and ready():\n    scale((n // 256,), (256,), (x, two, n))",
+        HOLDER + "        super().__init__()\nx = Holder().x\n" + LAUNCH,
+        HOLDER + "with Holder() as holder:\n    x = holder.x\n" + LAUNCH,
+        HOLDER
+        + "    @timed\n    def upload(self):\n        self.x = cp.asarray(self.x)\nh = Holder()\nh.upload()\nx = h.x\n"
+        + LAUNCH,
+        "from settings import *\n" + DATA + "scale((n // 256,), (256,), (x, two, n))",
         DATA + "if is_aligned(n):\n    scale((n // 256,), (256,), (x, two, n))",
         DATA + "if all(d % 256 == 0 for d in x.shape):\n    scale((n // 256,), (256,), (x, two, n))",
         "n = int(sys.argv[1])\nassert n in (256, 512)\n" + DATA + "scale((n // 256,), (256,), (x, two, n))",
@@ -216,6 +229,7 @@ def test_unsafe_repair(fix, code, note):
     [
         ("i = cuda.grid(1)  # mine\n\ta[i] += 1", "4, 256](np.ones(1000)", "# mine\n\tif i >= a.size:\n\t\treturn\n"),
         ("i = cuda.grid(1)\n\tif i < 0 or i > len(a):\n\t\treturn\n\ta[i] = 1", "4, 256](np.ones(1000)", "i >= len(a)"),
+        ("i = cuda.grid(1)\n\tif 0<=i<=a.size:\n\t\ta[i] = 1", "4, 256](np.ones(1000)", "if 0<=i<a.size:"),
         (
             "x, y = cuda.grid(2)\n\tif x < a.shape[0] or y < a.shape[1]:\n\t\ta[x, y] = 1",
             "(1, 2), (16, 16)](np.ones((10, 20))",
@@ -258,6 +272,10 @@ def test_every_host_array_of_a_buffer_changes_type_with_it(fix):
     assert "np.ones(64, dtype=np.float32)" in after and "pagelocked_empty(64, np.float32)" in after
     [finding] = fix(head + upload + launch + "drv.memcpy_dtoh(elsewhere(), buffer)")[0].findings
     assert not finding.fix.is_safe
+    counted = (
+        "def run(n):\n    x = np.ones(n, 'f')\n    buffer = drv.mem_alloc(n)\n    drv.memcpy_htod(buffer, x)\n    "
+    )
+    assert "mem_alloc(x.nbytes)" in fix(head + upload + counted + launch)[1]
     assert rules(fix(head + upload + "drv.memset_d32(buffer, 0, 64)\n" + launch)[0]) == []
 
 
