@@ -106,6 +106,44 @@ def test_rewriting_changes_no_verdict(tmp_path, rewrite, case):
                 assert data.startswith(b"\xef\xbb\xbf"), case.name
 
 
+ALLOCATION = re.compile(
+    rb"(?sm)%b|(?<![\w:.])(?P<api>cudaMalloc|cudaMallocHost|cudaMallocManaged|malloc)(?=\()" % OPAQUE
+)
+CUDA_HELPER = b"template <class P> cudaError_t obtain(P** pointer, size_t bytes) { return %b(pointer, bytes); }\n"
+HOST_HELPER = b"inline void* obtain(size_t bytes) { return %b(bytes); }\n"
+
+
+def allocations(case):
+    """Those in `main.cu` that a helper with two parameters can stand for."""
+    data = contents(case.src).get("main.cu", b"")
+    found = (each for each in ALLOCATION.finditer(data) if each["api"])
+    return [each for each in found if b"cudaMemAttach" not in data[each.end() :].partition(b";")[0]]
+
+
+def with_helper(allocation):
+    data, helper = allocation.string, HOST_HELPER if allocation["api"] == b"malloc" else CUDA_HELPER
+    return (
+        b"#include <cstdlib>\n"
+        + helper % allocation["api"]
+        + data[: allocation.start()]
+        + b"obtain"
+        + data[allocation.end() :]
+    )
+
+
+# Under `checks`, the helper's own unchecked call stands for that of its caller. `advice` judges only direct calls.
+ALLOCATING = [case for case in CASES if case.manifest.select == ("bugs",) and allocations(case)]
+
+
+@settings(UNSHRUNK, max_examples=30)
+@given(case=st.sampled_from(ALLOCATING), data=st.data())
+def test_moving_an_allocation_into_a_helper_changes_no_verdict(tmp_path, case, data):
+    allocation = data.draw(st.sampled_from(allocations(case)))
+    report = case.fix(laid_out(tmp_path / "project", contents(case.src) | {"main.cu": with_helper(allocation)}))
+    # A repair may be refused, as it is for an array of objects that a helper allocates one by one.
+    assert (rules(report.findings), report.skipped) == (rules(case.report().findings), []), case.name
+
+
 def mutated(data, chance):
     tokens = re.findall(rb"\w+|\s+|.", data)
     for _ in range(chance.randint(1, 4)):
