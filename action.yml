@@ -36,6 +36,7 @@ runs:
         "$PYTHON" -I -m venv "$RUNNER_TEMP/cudafix-venv"
         "$RUNNER_TEMP/cudafix-venv/bin/python" -I -m pip install --quiet "$GITHUB_ACTION_PATH"
 
+    # xargs splits the arguments without expanding them. On macOS it runs nothing if its input is empty.
     - name: Review
       shell: bash
       env:
@@ -44,5 +45,5 @@ runs:
         POST: ${{ inputs.post }}
         ARGS: ${{ inputs.args }}
       run: |
-        printf '%s' "$ARGS" | xargs "$RUNNER_TEMP/cudafix-venv/bin/cudafix" review github \
+        printf 'github %s' "$ARGS" | xargs "$RUNNER_TEMP/cudafix-venv/bin/cudafix" review \
           ${SAVE:+"--save=$SAVE"} ${POST:+"--post=$POST"}

@@ -30,18 +30,23 @@ def test_actionlint_accepts_the_workflows(repository):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_the_actions_last_step_passes_its_inputs_as_text(repository, tmp_path):
+@pytest.mark.parametrize(
+    ("arguments", "paths"), [("", ["b.cu", "my $code/a.cu"]), ('--base main\n--no-cache "my $code"', ["my $code/a.cu"])]
+)
+def test_the_actions_last_step_passes_its_inputs_as_text(repository, tmp_path, arguments, paths):
     yaml = pytest.importorskip("yaml", reason="PyYAML, which comes with pre-commit, is not installed")
     script = yaml.safe_load((PROJECT / "action.yml").read_text())["runs"]["steps"][-1]["run"]
     (tmp_path / "cudafix-venv").mkdir()
     (tmp_path / "cudafix-venv/bin").symlink_to(sysconfig.get_path("scripts"))
     repository.propose({}, {"my $code/a.cu": faulty("one"), "b.cu": faulty("two")})
-    inputs = {"SAVE": str(tmp_path / "the review.json"), "POST": "", "ARGS": '--base main\n--no-cache "my $code"'}
+    event, saved = tmp_path / "event.json", tmp_path / "the review.json"
+    event.write_text(json.dumps({"pull_request": {"head": {"sha": "topic"}, "base": {"sha": "main"}}}))
+    inputs = {"SAVE": saved, "POST": "", "ARGS": arguments, "RUNNER_TEMP": tmp_path, "GITHUB_EVENT_PATH": event}
+    # With -r, GNU's xargs behaves as that of macOS does.
     subprocess.run(
-        ["bash", "-eo", "pipefail", "-c", script], env=os.environ | inputs | {"RUNNER_TEMP": tmp_path}, check=True
+        ["bash", "-eo", "pipefail", "-c", script.replace("xargs", "xargs -r")], env=os.environ | inputs, check=True
     )
-    (note,) = json.loads(Path(inputs["SAVE"]).read_text())["notes"]
-    assert note["anchor"]["path"] == "my $code/a.cu"
+    assert [note["anchor"]["path"] for note in json.loads(saved.read_text())["notes"]] == paths
 
 
 def test_pre_commit_runs_the_hooks_from_a_clone(repository, tmp_path):
