@@ -48,7 +48,7 @@ def changed_file(patch: PatchedFile) -> ChangedFile:
 
 
 def file_name(written: str, prefix: str) -> str:
-    name = written.removesuffix("\r")
+    name = written.rstrip(" \r")
     if name.startswith('"'):
         name = codecs.decode(name[1:-1].encode(BYTE_CODEC), "unicode_escape")
     return os.fsdecode(name.removeprefix(prefix).encode(BYTE_CODEC))

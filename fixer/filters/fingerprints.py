@@ -12,10 +12,12 @@ from hashlib import sha256
 from itertools import count
 
 from fixer.results import Finding
-from fixer.source.file import SourceFile
+from fixer.source.file import PYTHON_SUFFIX, SourceFile
 
 # As in a diff's hunk header: a line that starts in the first column and opens a function. The group is its name.
 _HEADING = re.compile(rb"^(?:\xef\xbb\xbf)?(?=[A-Za-z_])(?![^\n]*;)[^\n(]*?\b(\w++) *\(", re.MULTILINE)
+# A script's calls may start in the first column too.
+_PYTHON_HEADING = re.compile(rb"^(?:\xef\xbb\xbf)?(?:async +)?(?:def|class) +(\w+)", re.MULTILINE)
 
 
 def fingerprints(findings: Iterable[Finding], sources: Mapping[str, bytes], root: str) -> list[str]:
@@ -37,7 +39,7 @@ class Fingerprinter:
     def of(self, finding: Finding, data: bytes) -> str:
         location = finding.location
         file = SourceFile(location.path, data)
-        starts, names = _headings(data)
+        starts, names = _headings(data, _PYTHON_HEADING if file.suffix == PYTHON_SUFFIX else _HEADING)
         identity = b"\0".join(
             (
                 finding.rule.encode(),
@@ -51,7 +53,7 @@ class Fingerprinter:
 
 
 @lru_cache(maxsize=4)
-def _headings(data: bytes) -> tuple[list[int], list[bytes]]:
+def _headings(data: bytes, pattern: re.Pattern[bytes]) -> tuple[list[int], list[bytes]]:
     """Where functions start, and the names of the stretches that those offsets divide the file into."""
-    matches = list(_HEADING.finditer(data))
+    matches = list(pattern.finditer(data))
     return [match.start() for match in matches], [b"", *(match[1] for match in matches)]

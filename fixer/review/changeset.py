@@ -60,7 +60,8 @@ def from_file(top: str, path: str, head: str) -> Changeset:
     """The working tree holds the result of the diff. It need not be a repository."""
     with open(path, "rb") as stream:
         diff = stream.read()
-    if diff.strip() and not patches_in(diff):
+    # A rename has no hunks, but neither does a diff whose line ends were lost.
+    if diff.strip() and not any(patch or b"@@ -" not in diff for patch in patches_in(diff)):
         raise CudafixError(f"{path} is not a unified diff")
     if os.path.exists(os.path.join(top, ".git")) and not _COMMIT.fullmatch(head):
         with contextlib.suppress(CudafixError):

@@ -4,6 +4,7 @@ import os
 import pytest
 
 from fixer.filters.diffs import read_diff
+from fixer.filters.fingerprints import fingerprints
 from fixer.filters.suppressions import Suppressions
 from fixer.results import Finding, Location
 
@@ -64,6 +65,15 @@ def test_a_baseline_survives_moved_lines_and_shows_a_new_twin(project):
     assert project.found("--baseline", "known.json") == []
     project.write("a.cu", first.replace("first", "third") + first + second.replace("}", "    oldCall();\n}"))
     assert project.found("--baseline", "known.json") == ["a.cu:2", "a.cu:9"]
+
+
+def test_a_scripts_fingerprint_does_not_depend_on_the_calls_above_it():
+    def fingerprint(above):
+        data = b"def run():\n    pass\n%b\nblocks = n // 256\n" % above
+        start = data.index(b"n //")
+        return fingerprints([Finding("r", Location("/k.py", start, start, 4, 1, 4, 1), "")], {"/k.py": data}, "/")
+
+    assert fingerprint(b"print(n)") == fingerprint(b"x = cp.ones(n)")
 
 
 def test_a_configured_baseline_holds_from_any_folder_and_for_fix(project, monkeypatch):

@@ -97,6 +97,15 @@ def test_a_diff_file_gives_the_same_review(repository, dry_run, command, tmp_pat
     assert "not a unified diff" in command("review", "github", "--dry-run", "--diff", diff).err
 
 
+@pytest.mark.parametrize(("newline", "status"), [(b"\r\n", 0), (b"\r", 2), (b"  \n", 2)])
+def test_a_damaged_diff_file_never_passes_for_a_clean_change(repository, command, tmp_path, newline, status):
+    repository.propose({"a.cu": correct("one")}, {"a.cu": faulty("one")})
+    diff = tmp_path / "change.diff"
+    diff.write_bytes(repository.git("diff", "main").replace(b"\n", newline))
+    result = command("review", "github", "--dry-run", "--diff", diff)
+    assert (result.status, "found 1 fault" in result.out) == (status, status == 0)
+
+
 def test_verdicts_are_shown_and_a_fix_that_regresses_is_withheld(repository, dry_run):
     repository.propose({}, {"a.cu": faulty("one")})
     build = ("--base", "main", "--verify", "--compile-only", "--build-cmd")
