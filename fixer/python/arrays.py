@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import libcst as cst
 from msgspec.structs import replace
 
@@ -31,12 +33,19 @@ MAY_BE_SAME = "if the array that is converted here is the caller's, the kernel n
 
 
 def create(
-    reader: Reader, library: Library, shape: list[Number] | None, dtype: str | None, making: Making | None
+    reader: Reader,
+    library: Library,
+    shape: list[Number] | None,
+    dtype: str | None,
+    making: Making | None,
+    twins: Sequence[Array] = (),
 ) -> Array:
     name = reader.fresh("array")
     # With a name, a length is never written out as a bare number in a repair.
     lengths = shape and [each if each.code.text.isidentifier() else reader.variable("n", each) for each in shape]
     size = numbers.product(lengths) if lengths is not None and dtype else None
+    plain = None if lengths is None else list(map(numbers.unmarked, lengths))
+    array = Array(name, library, plain, None if plain is None else numbers.product(plain), dtype, making, list(twins))
     element = C_TYPES[dtype] if dtype else "void"
     total = Code(numbers.UNKNOWN_CALL)
     if size is not None:
@@ -50,11 +59,11 @@ def create(
         else:
             allocation = code(f"cudaMalloc(&{name}, ", total, ");") if size else code(f"{name} = ", total, ";")
         whole = code(f"{element}* {name}; ", allocation, f" python_changes({name});")
-        return whole if making is None else whole.marked(reader.place(making.node), Role.PLACE)
+        origin = array.makings[0]
+        return whole if origin is None else whole.marked(reader.place(origin.node), Role.PLACE)
 
     reader.emit(line)
-    plain = None if lengths is None else list(map(numbers.unmarked, lengths))
-    return Array(name, library, plain, None if plain is None else numbers.product(plain), dtype, making)
+    return array
 
 
 def _stays_on_host(library: Library, source: Source) -> bool:
@@ -72,7 +81,7 @@ def part_of(reader: Reader, array: Array, bounds: list[Value]) -> Array:
 
 def sharing_type(reader: Reader, array: Array, library: Library, shape: list[Number] | None) -> Array:
     """A view or a copy whose type changes only with that of the array."""
-    return replace(create(reader, library, shape, array.dtype, array.making), twins=array.twins)
+    return create(reader, library, shape, array.dtype, array.making, array.twins)
 
 
 def address_of(array: Array) -> Array:
@@ -104,7 +113,7 @@ def either(reader: Reader, one: Value | None, other: Value | None) -> Value:
             for ours, theirs in zip(one.shape or (), other.shape or (), strict=True)
         ]
     twins = dict.fromkeys(twin for each in (one, other) for twin in each.twins or [each])
-    return replace(create(reader, one.library, shape, one.dtype, None), twins=list(twins))
+    return create(reader, one.library, shape, one.dtype, None, list(twins))
 
 
 def covers(wide: Value, other: Value) -> bool:

@@ -122,10 +122,9 @@ def _constructor(reader: Reader, library: Library, name: str, call: Call) -> Val
         return _made(reader, call, library, shape_of(reader, call.get(0, "shape")), dtype, 2, dtype == "int64")
     if name in _LIKE:
         like = first if isinstance(first, Array) and "shape" not in call.named else None
-        array = _made(reader, call, library, like.shape if like else None, like, 1, is_whole="rand" not in name)
         if name == "device_array_like":
-            array.making, array.twins = (like.making, like.twins) if like else (None, [])
-        return array
+            return like and sharing_type(reader, like, library, like.shape)
+        return _made(reader, call, library, like.shape if like else None, like, 1, is_whole="rand" not in name)
     if name == "arange" and library is not Library.PYCUDA:
         dtype = _dtype_of_values(call.values[:3], real)
         return _made(reader, call, library, _range_length(call), dtype, 3, dtype == "int64")
