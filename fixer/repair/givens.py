@@ -56,7 +56,11 @@ def has_effects(node: nodes.Node) -> bool:
 
 def base_of(expression: Expr, window: Window, whole_arrays: bool) -> Expr:
     """The part of an argument that gives the allocation: `data` in `data + offset` or `&data[offset]`."""
-    expression = nodes.uncast(nodes.uncopied(expression))
+    given = nodes.uncopied(expression)
+    expression = nodes.uncast(given)
+    if given.type.record is not None and given.type.record is not expression.type.record:
+        # A cast of an object to its derived class is part of its name.
+        return given
     if isinstance(expression, nodes.Binary) and expression.operator == "+" and expression.left.type.is_address:
         return base_of(expression.left, window, whole_arrays)
     element = expression.operand if isinstance(expression, nodes.Address) else expression

@@ -14,6 +14,7 @@ from fixer.memory.indices import Compared
 from fixer.memory.reaches import Overrun, overruns_in
 from fixer.memory.witness import NO_LIMITS, Limits, maximise
 from fixer.preprocess.macros import Macro
+from fixer.repair.functor_guards import guard_functor
 from fixer.repair.guarded_accesses import AccessGuards
 from fixer.repair.kernel_code import needs_all_threads
 from fixer.repair.kernel_lengths import Lengths, host_speller
@@ -45,6 +46,8 @@ def keep_inside(patch: Patch, run: Run, launch: Launch, overruns: list[Overrun],
     if not bounds and _add_lower_bound(patch, overruns, tests):
         return
     in_callee = any(each.reach.event.site.frame is not launch.frame for each in overruns)
+    if in_callee and lengths.has_other_instances and guard_functor(lengths, overruns, limits):
+        return
     if not bounds and in_callee and _return_at_the_start(lengths, overruns, limits):
         return
     if any(each.is_shifted for each in bounds) and needs_all_threads(run, launch):

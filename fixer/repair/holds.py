@@ -24,7 +24,9 @@ def take_hold(run: Run, root: Root) -> Given:
     if root.argument and host and (statement := site.statement_in(host)):
         return Given(root, Handover(host, statement, root.argument.expression))
     faulty = {each.use for each in _peers(run, root)}
-    sound = [each for each in run.of(type(root.use)) if each.expression is root.use.expression and each not in faulty]
+    sound = [
+        each for each in run.of(type(root.use)) if each.expression.at == root.use.expression.at and each not in faulty
+    ]
     places = _places(root)
     is_resident = bool(root.tree.links) and not root.tree.is_on_host
     if is_resident:
@@ -34,10 +36,10 @@ def take_hold(run: Run, root: Root) -> Given:
     own = [
         (depth, place)
         for depth, place in enumerate(places)
-        if not any(_passes(each.site, depth, place) for each in sound) and not is_packed(place.expression.at)
+        if not any(_passes(each.site, depth, root) for each in sound) and not is_packed(place.expression.at)
     ]
     with_twin = (place for _, place in own if twin_for(run, root, place))
-    agreed = (place for at, place in own if place is places[-1] or is_resident or _callers_agree(run, root, at, place))
+    agreed = (place for at, place in own if place is places[-1] or is_resident or _callers_agree(run, root, at))
     best = next(with_twin, None) or next(agreed, None)
     return Given(root, best or places[0], is_shared=best is None)
 
@@ -48,18 +50,21 @@ def _places(root: Root) -> list[Handover]:
 
 def _peers(run: Run, root: Root) -> list[Root]:
     """The faulty roots of every call that passes the same written argument."""
-    written = root.argument and root.argument.expression
-    return [each for each in host_roots(run) if (each.argument and each.argument.expression) is written]
+    written = root.argument and root.argument.expression.at
+    return [each for each in host_roots(run) if (each.argument and each.argument.expression.at) == written]
 
 
-def _passes(site: Site, depth: int, place: Handover) -> bool:
-    chain = site.chain()
-    return depth < len(chain) and chain[depth][1] is place.statement
+def _passes(site: Site, depth: int, root: Root) -> bool:
+    """Whether a use of the same launch comes by the same written call as the root, that many calls out."""
+    if not depth:
+        return True
+    own, other = ([frame.call and frame.call.at for frame, _ in each.chain()] for each in (root.use.site, site))
+    return own[depth - 1 : depth] == other[depth - 1 : depth]
 
 
-def _callers_agree(run: Run, root: Root, depth: int, place: Handover) -> bool:
+def _callers_agree(run: Run, root: Root, depth: int) -> bool:
     """Whether one staging at the place suits all the calls that pass it."""
-    peers = [each for each in _peers(run, root) if _passes(each.use.site, depth, place) and not each.use.site.is_repeat]
+    peers = [each for each in _peers(run, root) if _passes(each.use.site, depth, root) and not each.use.site.is_repeat]
     edits = set()
     for peer in peers[:MAX_CALLERS] if len(peers) > 1 else ():
         patch = Patch(run.model, run.settings)

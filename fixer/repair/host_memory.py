@@ -18,6 +18,7 @@ from fixer.repair.member_lengths import MemberLengths
 from fixer.repair.patch import NoFix, Patch
 from fixer.repair.plans import Plan, first_that_works
 from fixer.repair.references import mark_parameter
+from fixer.repair.releases import add_behind
 from fixer.repair.spelling import Named, Speller
 from fixer.repair.spots import spot_of
 from fixer.repair.staged_arguments import stage_given
@@ -168,7 +169,8 @@ def _stage_round(run: Run, window: Window, givens: list[Given], tries_harder: bo
     wait = [transfers.call("cudaDeviceSynchronize")] if stream is None else []
     patch.before(window.first, "\n".join(steps.upload + wait), declares=True)
     if steps.fetch or steps.free:
-        patch.after(window.last, "\n".join(wait + steps.fetch + (transfers.wait() if steps.fetch else []) + steps.free))
+        behind = wait + steps.fetch + (transfers.wait() if steps.fetch else []) + steps.free
+        add_behind(patch, window.last, "\n".join(behind))
     _doubt_hidden_uses(patch, givens)
 
 

@@ -14,6 +14,7 @@ from fixer.memory.events import Launch, Run
 from fixer.memory.reaches import Overrun, reaches_in
 from fixer.memory.values import Pointer, Space
 from fixer.memory.witness import INT_LIMIT, symbols_in
+from fixer.preprocess.scanning import words_of
 from fixer.repair.patch import NoFix, Patch
 from fixer.repair.signatures import add_parameter
 from fixer.repair.spelling import Named, Speller
@@ -76,6 +77,7 @@ class Lengths:
         self.run = run
         self.launch = launch
         self.others = [each for each in launches_of(run, launch) if each is not launch and each.frame is not None]
+        self.has_other_instances = any(each.kernel is not launch.kernel for each in self.others)
         self._added: dict[Num, str] = {}
 
     def existing(self, ways: Sequence[Num], at: Statement, sample: Overrun, index: Variable | None) -> str | None:
@@ -84,6 +86,8 @@ class Lengths:
         for other in self.others if text is not None else ():
             theirs = _length_in(other, sample.reach.event.expression, index)
             if theirs is None:
+                if other.kernel is not self.launch.kernel and not self._is_valid_in(other, text or ""):
+                    return None
                 continue
             speller = KernelSpeller(self.run, other, at)
             held = next((each.value for each in speller.in_scope if each.text == text), None)
@@ -93,6 +97,13 @@ class Lengths:
             elif not same_value(held, theirs) and (held.value or 0) < min(theirs.value or INT_LIMIT, _threads(other)):
                 return None
         return text
+
+    def _is_valid_in(self, instance: Launch, text: str) -> bool:
+        """Another instance of a template may lack the members that the text names, or mean something else by them."""
+        assert instance.frame is not None and self.launch.frame is not None
+        pairs = zip(self.launch.frame.body.parameters, instance.frame.body.parameters, strict=False)
+        differing = {own.name for own, other in pairs if own.type.key != other.type.key}
+        return differing.isdisjoint(words_of(text))
 
     def spell(self, ways: Sequence[Num], at: Statement, sample: Overrun, index: Variable | None = None) -> str:
         text = self.existing(ways, at, sample, index)

@@ -127,8 +127,10 @@ class Patch:
         if declares:
             self._declares.add(spot.written)
 
-    def after(self, spot: Spot, code: str) -> None:
-        if isinstance(spot.statement, (nodes.Return, nodes.Jump)):
+    def after(self, spot: Spot, code: str, no_longer_returns: bool = False) -> None:
+        if no_longer_returns:
+            self._declares.add(spot.written)
+        elif isinstance(spot.statement, (nodes.Return, nodes.Jump)):
             raise NoFix("the repair needs a statement after one that leaves the block")
         following = self._lists(spot)[1]
         if code not in following:

@@ -15,7 +15,7 @@ from fixer.memory.state import State
 from fixer.memory.values import Pointer, Region
 from fixer.repair.checks import checked
 from fixer.repair.launch_checks import only_waits
-from fixer.repair.patch import NoFix, Patch, source
+from fixer.repair.patch import NoFix, Patch
 from fixer.repair.spelling import Speller
 from fixer.repair.spots import Spot, common_frame, is_macro_use, spot_in
 from fixer.repair.type_spelling import spell_type
@@ -260,10 +260,13 @@ def add_behind(patch: Patch, spot: Spot, code: str) -> None:
     value = statement.value
     if value is None or value.type.is_address or spot.function.return_type.form is Form.REFERENCE:
         raise NoFix("the function returns a pointer into this memory; let the caller release it")
-    name = patch.fresh(spot.body, "result", "value")
-    declaration = f"{spell_type(spot.function.return_type, spot.body.scope)} {name} = {source(value.at)};"
-    patch.before(spot, f"{declaration}\n{code}", declares=True)
-    patch.replace(value.at, name)
+    name, written = patch.fresh(spot.body, "result", "value"), spot.written
+    if not patch.scan(written.path).code.startswith("return", written.start):
+        raise NoFix("a macro returns here, and the repair needs a statement after its work")
+    # The value stays where it is, as other edits may lie inside it.
+    declared = patch.style(written.path).inline(f"{spell_type(spot.function.return_type, spot.body.scope)} {name} =")
+    patch.replace(Range(written.path, written.start, written.start + len("return")), declared)
+    patch.after(spot, f"{code}\nreturn {name};", no_longer_returns=True)
 
 
 def _behind(own: Statement, uses: list[Statement], release: Release, last: Event, frame: Frame) -> Statement:

@@ -107,7 +107,8 @@ def _stage_value(stager: Stager, root: Root, base: Expr, text: str) -> str:
     record = root.tree.type.record
     assert record is not None
     if isinstance(base, (nodes.Construct, nodes.Call)):
-        name = stager.patch.fresh(stager.spot.body, record.name[0].lower() + record.name[1:])
+        stem = record.name[0].lower() + record.name[1:]
+        name = stager.patch.fresh(stager.spot.body, stem, f"h_{stem}")
         stager.steps.upload.append(f"const {stager.speller.type(root.tree.type.with_const(False))} {name} = {text};")
         text = name
     return stager.by_value(root, text)

@@ -247,7 +247,9 @@ class Stager:
                 return Steps(), named.text
         element = child.type.with_const(False)
         is_shared = bool(levels) and not others and not region.many
-        if holder.kind == "value" and not child.type.const and not child.children and not holder.device.endswith(")"):
+        declared = type_at(holder.node.type, child.key).pointee
+        is_writable = not declared.const and declared.key == element.key and not holder.device.endswith(")")
+        if holder.kind == "value" and is_writable and not child.children:
             slot = holder.device
         else:
             slot = self._declare(self._name_for(holder, child, host), element, levels, outer)
@@ -255,8 +257,8 @@ class Stager:
             return self._shared_block(child, host, slot, levels, outer), slot
         owner_type = type_at(holder.node.type, child.key[:-1])
         length = self.lengths.of(child, owner_type, host, levels[-1].index if levels else "")
-        if child.type.record not in (None, type_at(holder.node.type, child.key).pointee.record):
-            host = f"static_cast<{self.speller.type(child.type)}*>({host})"
+        if child.type.record not in (None, declared.record):
+            host = f"static_cast<{self.speller.type(child.type.with_const(declared.const))}*>({host})"
         return self._staged(child, host, slot, length, levels), slot
 
     def _name_for(self, holder: Holder, child: Reached, host: str) -> str:

@@ -124,11 +124,20 @@ class Handover(Struct, frozen=True):
 
 
 def handovers(site: Site, expression: Expr) -> Iterator[Handover]:
-    """From the expression itself outwards, through the calls whose parameter it merely is."""
+    """From the expression itself outwards, through the calls whose parameter or unchanged object it merely is."""
     chain = site.chain()
     for position, (frame, statement) in enumerate(chain):
         yield Handover(frame, statement, expression)
-        variable = nodes.variable_of(expression)
+        variable, whole = nodes.variable_of(expression), nodes.uncast(nodes.uncopied(expression))
+        is_self = isinstance(whole, nodes.Index) and whole.index is None and isinstance(whole.base, nodes.This)
+        if (
+            is_self
+            and isinstance(frame.call, nodes.Call)
+            and frame.call.receiver
+            and frame.function.declaration.is_const
+        ):
+            expression = frame.call.receiver
+            continue
         if variable is None or variable.storage is not Storage.PARAMETER or position + 1 == len(chain):
             return
         index = frame.body.parameters.index(variable) if variable in frame.body.parameters else len(frame.arguments)

@@ -60,7 +60,7 @@ class Mender:
                 need = next((each for each in alike & needed if each[0] in (Slip.COUNT, Slip.ELEMENT)), None)
             start = _start(sized)
             inputs = (each for trail in origins.trails(run, start, _is_factor) for each in trail)
-            for each in (*origins.chain(run, start), *inputs):
+            for each in (*origins.chain(run, start), *inputs, *_count_chain(run, sized)):
                 self.needs.setdefault(nodes.uncast(each.expression), set()).add(need)
 
     def mend(self, group: list[Mistake]) -> None:
@@ -80,7 +80,7 @@ class Mender:
                 self._shorten(mistake, correction)
             elif correction.slip is Slip.COUNT:
                 self._scale(sized, correction)
-            elif not self._edit_in_place(sized, correction):
+            elif not self._edit_in_place(sized, correction) and not self._mend_count(sized, correction):
                 link = self._place_for_whole(sized)
                 text = _as_written(mistake, link) or self._spelled(sized, correction, link)
                 self.patch.replace(link.expression.at, text)
@@ -218,6 +218,21 @@ class Mender:
             return False
         return True
 
+    def _mend_count(self, sized: Sized, correction: Correction) -> bool:
+        """A helper that other callers use rightly multiplies by the element size, so this caller's count is wrong."""
+        if any(map(self._is_private, origins.chain(self.run, _start(sized)))) or correction.element is None:
+            return False
+        link = next(filter(self._is_private, _count_chain(self.run, sized)), None)
+        count = correction.size.exact_quotient(self.run.model.size_of(correction.element))
+        if link is None or not link.is_argument or link.statement is None or count is None or sized.state is None:
+            return False
+        text = Speller(self.run, link.frame, link.statement, sized.state).try_number(count)
+        if text is None and correction.slip is Slip.TWICE:
+            text = expressions.binary(source(link.expression.at), "/", self._size_of(correction.element, link))
+        if text is not None:
+            self.patch.replace(link.expression.at, text)
+        return text is not None
+
     def _regroup(self, sized: Sized) -> bool:
         """`a + b * sizeof(T)` becomes `(a + b) * sizeof(T)`."""
         for link in origins.chain(self.run, _start(sized)):
@@ -283,6 +298,15 @@ class Mender:
 
 def _start(sized: Sized) -> Origin:
     return origins.origin_at(sized.event.site, sized.expression)
+
+
+def _count_chain(run: Run, sized: Sized) -> list[Origin]:
+    """Where the `count` in a size of the form `count * sizeof(T)` comes from."""
+    last = origins.chain(run, _start(sized))[-1]
+    product = nodes.uncast(last.expression)
+    factors = (product.left, product.right) if isinstance(product, Binary) and product.operator == "*" else ()
+    counts = [each for each in factors if not isinstance(each, SizeOf)]
+    return origins.chain(run, Origin(counts[0], last.frame)) if len(counts) == 1 else []
 
 
 def _fills_a_buffer(transfer: Sized) -> bool:

@@ -14,14 +14,16 @@ from fixer.ir.types import Form
 from fixer.memory.events import Access
 from fixer.memory.usage import usages
 from fixer.memory.values import Region
+from fixer.repair.givens import has_effects
 from fixer.repair.windows import Window, handovers, widenings
 
 
 class Touch(Struct, frozen=True):
     access: Access
     # The device pointer that it goes through, in the window's function, and the `p[i]` or `*p` made of it there.
+    # A call that gives a reference stands for both.
     pointer: Expr
-    element: nodes.Index | None
+    element: Expr | None
 
 
 class Group(Struct):
@@ -35,6 +37,12 @@ class Group(Struct):
     @property
     def region(self) -> Region:
         return self.touches[0].access.targets[0].region
+
+
+def is_accessor(expression: Expr) -> bool:
+    """Whether it is a call that only works out a reference, as a span's `operator[]` does."""
+    is_reference = isinstance(expression, nodes.Call) and expression.function.return_type.form is Form.REFERENCE
+    return is_reference and not has_effects(expression)
 
 
 def _touch(access: Access, expression: Expr) -> Touch:
@@ -52,6 +60,8 @@ def _touch(access: Access, expression: Expr) -> Touch:
         if isinstance(inner, nodes.Index):
             pointer = _start_of(inner.base)
             return Touch(access, pointer, inner if pointer is inner.base else None)
+        if is_accessor(inner):
+            return Touch(access, inner, inner)
     return Touch(access, _start_of(expression), None)
 
 

@@ -19,7 +19,7 @@ from fixer.rewrite import expressions
 from fixer.source.file import Range
 from fixer.symbolic.numbers import ZERO
 
-from .mirrors import Group, Touch
+from .mirrors import Group, Touch, is_accessor
 
 
 def repair(run: Run, group: Group, patch: Patch) -> None:
@@ -28,13 +28,14 @@ def repair(run: Run, group: Group, patch: Patch) -> None:
     sound = (each for each in run.of(Access) if each.certain and each.state is None)
     alike = (each for each in sound if (each.expression, each.writes, each.size) in own)
     is_shared = any(group.window.covers(statement) for each in alike for _, statement in each.site.chain())
-    if is_shared or not all(each.type.is_address for each in pointers):
+    if is_shared or not all(each.type.is_address or is_accessor(each) for each in pointers):
         raise NoFix("the same code also runs on host memory; copy the data to the host before it is called")
     if any(each.is_captured for each in run.of(Launch)):
         patch.doubt = "the program captures a graph, where a blocking copy is not allowed"
     mirror = _Mirror(run, group)
+    plans = [mirror.call_cuda, mirror.use_twin, mirror.poll, mirror.one_element, mirror.whole_array]
     first_that_works(
-        patch, [mirror.call_cuda, mirror.use_twin, mirror.poll, mirror.one_element, mirror.whole_array], explains=-1
+        patch, [mirror.poll, mirror.one_element] if any(map(is_accessor, pointers)) else plans, explains=-1
     )
 
 
@@ -140,7 +141,7 @@ class _Mirror:
                 continue
             for other in self._repeats_in_call(touch.pointer) if element is None else ():
                 patch.replace(other.at, pointer)
-            is_indexed = element is not None and element.index is not None
+            is_indexed = _index_of(element) is not None
             patch.replace(touch.pointer.at, pointer.removesuffix(".data()") if is_indexed else pointer)
 
     def _repeats_in_call(self, pointer: nodes.Expr) -> list[nodes.Node]:
@@ -152,11 +153,12 @@ class _Mirror:
         inside = (each for call in holders[-1:] for each in nodes.walk(call) if each not in own)
         return [each for each in inside if type(each) is type(pointer) and each.at.text == pointer.at.text]
 
-    def _replace_element(self, patch: Patch, element: nodes.Index, name: str) -> None:
+    def _replace_element(self, patch: Patch, element: nodes.Expr, name: str) -> None:
         written = exact(element.at)
         code = patch.scan(written.path).code
         if (
             code[written.end :].lstrip().startswith("->")
+            and isinstance(element, nodes.Index)
             and element.index is None
             and not element.at.text.startswith("*")
         ):
@@ -168,16 +170,15 @@ class _Mirror:
         else:
             patch.replace(written, name)
 
-    def _declare(self, patch: Patch, element: nodes.Index) -> tuple[str, str, str]:
+    def _declare(self, patch: Patch, element: nodes.Expr) -> tuple[str, str, str]:
         """A variable for the element: its declaration, its name, and the element's address."""
         _require_plain(element.type)
-        name = naming.host_name(patch, self.window.first, source(self.pointer.at), kind="value")
-        index = source(element.index.at) if element.index and element.index.constant != ZERO else ""
-        address = (
-            expressions.address_of(expressions.element(source(self.pointer.at), index))
-            if index
-            else source(self.pointer.at)
-        )
+        address, is_call = source(self.pointer.at), is_accessor(element)
+        name = naming.host_name(patch, self.window.first, address.partition("[")[0] if is_call else address, "value")
+        if is_call:
+            address = expressions.address_of(address)
+        elif (index := _index_of(element)) and index.constant != ZERO:
+            address = expressions.address_of(expressions.element(address, source(index.at)))
         return declaration(self.speller, element.type, name), name, address
 
     def poll(self, patch: Patch) -> None:
@@ -214,9 +215,8 @@ class _Mirror:
         self._require_quiet()
         element = _one_element(self.group.touches)
         is_certain = self.window.first.statement is self.window.frame.body.block or not _is_conditional(self.group)
-        if not self.window.keeps(element) or not (
-            is_certain or element.index is None or element.index.constant is not None
-        ):
+        index = element if is_accessor(element) else _index_of(element)
+        if not self.window.keeps(element) or not (is_certain or index is None or index.constant is not None):
             raise NoFix("the index changes")
         declared, name, address = self._declare(patch, element)
         transfers, size = self._transfers(patch), f"sizeof({name})"
@@ -285,9 +285,15 @@ class _Mirror:
             patch.after(self.window.last, "\n".join(after))
 
 
-def _one_element(touches: list[Touch]) -> nodes.Index:
+def _index_of(element: nodes.Expr | None) -> nodes.Expr | None:
+    return element.index if isinstance(element, nodes.Index) else None
+
+
+def _one_element(touches: list[Touch]) -> nodes.Expr:
     elements = [each.element for each in touches]
-    texts = {each and (each.index.at.text if each.index and each.index.constant != ZERO else "") for each in elements}
+    texts = {
+        each and (index.at.text if (index := _index_of(each)) and index.constant != ZERO else "") for each in elements
+    }
     if len(texts) > 1 or elements[0] is None:
         raise NoFix("the host touches several elements")
     return elements[0]

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from fixer.ir import nodes
-from fixer.memory import lifetimes
-from fixer.memory.events import Release, Run
+from fixer.ir.overloads import is_lvalue
+from fixer.ir.types import Form
+from fixer.memory import lifetimes, mentions
+from fixer.memory.events import Frame, Release, Run
 from fixer.memory.values import Pointer, Region
 from fixer.repair import releases
 from fixer.repair.patch import NoFix, Patch, source
+from fixer.repair.plans import first_that_works, works
+from fixer.repair.references import mark_parameter
+from fixer.repair.spelling import Speller
 from fixer.repair.spots import common_frame, spot_in, spot_of
+from fixer.symbolic.numbers import ZERO
+
+_SHARED = "two pointers share this memory; let one of them own it, and release only that one"
 
 
 def plan(run: Run, region: Region, first: Release, second: Release, patch: Patch) -> None:
@@ -23,7 +33,15 @@ def plan(run: Run, region: Region, first: Release, second: Release, patch: Patch
         # A method that is called twice is mended once, for all of its callers.
         _reset(first, second, patch)
         return
-    if _retarget(run, second, region, patch):
+    if _keep_lost_reset(first, second, patch) or _retarget(run, second, region, patch):
+        return
+    is_by_method = first.site.frame is not frame and any(
+        lifetimes.named_field(each) for _, each in lifetimes.as_passed(first)
+    )
+    has_one_owner = sum(bool(each.path) for each in second.state.holders_of(region)) == 1
+    if is_by_method and has_one_owner and works(run, partial(_reset, first, second)):
+        # Dropping the call would also drop what the method is for: to release early.
+        _reset(first, second, patch)
         return
     is_inside = first.operand.pointer is not None and not first.operand.pointer.at_start
     is_first_optional = not set(second.site.facts).issuperset(first.site.facts)
@@ -36,7 +54,52 @@ def plan(run: Run, region: Region, first: Release, second: Release, patch: Patch
         patch.title = "Remove the extra release"
         releases.remove(patch, releases.with_loop(spare))
     else:
-        _reset(first, second, patch)
+        first_that_works(patch, [partial(_disown, run, region, second, frame), partial(_reset, first, second)])
+
+
+def _keep_lost_reset(first: Release, second: Release, patch: Patch) -> bool:
+    """A helper sets its own copy of the pointer to null, where it means the caller's."""
+    frame, passed = first.site.frame, [each for _, each in lifetimes.as_passed(first)]
+    parameter = nodes.variable_of(passed[0])
+    if parameter is None or len(passed) < 2 or parameter.type.form is not Form.POINTER:
+        return False
+    resets = [each for each in parameter.writes if isinstance(each, nodes.Assign) and each.value.constant == ZERO]
+    is_wanted = _home(passed[1]) in {_home(each) for _, each in lifetimes.as_passed(second)} - {None}
+    if not is_wanted or not any(nodes.variable_of(each.target) is parameter for each in resets):
+        return False
+    position, function = frame.body.parameters.index(parameter), frame.function
+    for body, call in mentions.calls_of(patch.model, function):
+        given = call.arguments[position] if isinstance(call, nodes.Call) else None
+        if given is None or not is_lvalue(given) or given.type.const or body.scope.view.file.suffix == ".c":
+            return False
+        if body.declaration.is_const or not (function.arguments or given.type.key == parameter.type.key):
+            return False
+    if mentions.unread_users(patch.model, function.declaration):
+        return False
+    patch.title = f"Pass `{parameter.name}` by reference, so that the caller's pointer is reset"
+    mark_parameter(patch, function, position, "&")
+    return True
+
+
+def _disown(run: Run, region: Region, second: Release, frame: Frame, patch: Patch) -> None:
+    """Two objects share the memory, and one function releases all that each holds. The second lets go of it first."""
+    statement = second.site.statement_in(frame)
+    call = statement.expression if isinstance(statement, nodes.Evaluate) else None
+    if statement is None or not isinstance(call, nodes.Call):
+        raise NoFix(_SHARED)
+    spot = spot_in(frame, statement)
+    alike = (each for each in run.of(Release) if each.expression is second.expression)
+    given = (source(each.at).lstrip("&*") for each in (call.receiver, *call.arguments) if each and each.at.written)
+    prefixes = tuple(each + access for each in given for access in (".", "->"))
+    holders = Speller(run, frame, statement, second.state).pointers_to(Pointer(region, (ZERO,)))
+    own = [each for each in holders if each.place and each.text.startswith(prefixes) and not each.type.const]
+    is_always_spare = all(releases.is_repeated(each) for each in alike if releases.runs_under(each, spot))
+    is_const = any(each.type.const or each.type.pointee.const for each in (call.receiver, *call.arguments) if each)
+    homes = {place for place, _ in lifetimes.homes_of(region) if place.path}
+    if len(own) != 1 or homes <= {own[0].place} or is_const or not is_always_spare:
+        raise NoFix(_SHARED)
+    patch.title = f"Let go of `{own[0].text}`, which another pointer owns"
+    patch.before(spot, f"{own[0].text} = {patch.style(spot.written.path).null};")
 
 
 def _release_once(run: Run, region: Region, first: Release, second: Release, patch: Patch) -> None:
@@ -98,7 +161,10 @@ def _reset(first: Release, second: Release, patch: Patch) -> None:
         frame, statement = chain[depth]
         variable = nodes.variable_of(pointer)
         is_copy = variable in frame.body.parameters and variable is not None and variable.type.plain is variable.type
-        if _home(pointer) in wanted and not is_copy and not pointer.type.const:
+        is_gone = (
+            variable is not None and variable.storage is nodes.Storage.LOCAL and second.site.statement_in(frame) is None
+        )
+        if _home(pointer) in wanted and not is_copy and not is_gone and not pointer.type.const:
             if frame.function.declaration.is_const or frame.function.is_destructor:
                 break
             spot = spot_in(frame, statement) if depth else spot_of(first.site)
@@ -107,7 +173,7 @@ def _reset(first: Release, second: Release, patch: Patch) -> None:
             patch.title = f"Reset `{name}` once it is released"
             patch.after(spot, f"{name} = {null};")
             return
-    raise NoFix("two pointers share this memory; let one of them own it, and release only that one")
+    raise NoFix(_SHARED)
 
 
 def _home(pointer: nodes.Expr) -> object:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from fixer.ir import nodes
 from fixer.ir.functions import Function
+from fixer.memory.events import Launch, Run
 from fixer.preprocess.scanning import words_of
 from fixer.program.declarations import FunctionDeclaration
 from fixer.program.index import CONVERSION
@@ -40,6 +41,16 @@ def judge(file: ParsedFile) -> Iterator[Fault]:
         search.follow(function, "host", [])
     yield from (fault for fault, _ in search.faults.values())
     yield from _unequal_overrides(file, search)
+
+
+def _judge_run(run: Run) -> Iterator[Fault]:
+    """Only a run shows which instances of a kernel a host template launches."""
+    search = _Search()
+    for launch in run.of(Launch):
+        launcher = launch.site.frame.body
+        if launch.kernel and _is_generic(launcher.declaration) and not launcher.scope.inclusion.unit.is_for_hip:
+            search.follow(launch.kernel, "device", [])
+    yield from (fault for fault, _ in search.faults.values())
 
 
 class _Search:
@@ -159,6 +170,7 @@ RULE = Rule(
     group="bugs",
     phase=Phase.BUILD,
     summary="Device code calls a function that is compiled for the host only, or the reverse",
+    judge_run=_judge_run,
     judge_file=judge,
     trigger=r"__global__|__device__|<< ?<|thrust::device_",
 )

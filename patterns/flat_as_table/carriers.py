@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -16,6 +17,7 @@ from fixer.repair.patch import NoFix
 from fixer.rules.wording import quoted
 from fixer.source.file import Range
 from fixer.symbolic.numbers import ZERO
+from fixer.syntax.view import Span
 
 Carrier = Variable | Field | Function
 BY_HAND = "make the pointer flat, and index it as `row * width + column`"
@@ -25,13 +27,25 @@ def depth_of(type_: Type) -> int:
     return 1 + depth_of(type_.pointee) if type_.plain.form is Form.POINTER and type_ is type_.plain else 0
 
 
+def type_argument(call: Expr) -> Span | None:
+    """The `T` in `buffer.as<T>()`: a cast in the form of a call, whose function other types use too."""
+    if not isinstance(call, nodes.Call) or len(call.function.arguments) != 1:
+        return None
+    found = re.search(rf"\b{re.escape(call.function.name)}\s*<([^<>()]+)>\s*\(", call.at.text)
+    given, result = call.function.arguments[0], call.function.return_type
+    if found is None or not isinstance(given, Type) or given.key not in (result.key, result.pointee.key):
+        return None
+    return Span(call.at.view, call.at.start + found.start(1), call.at.start + found.end(1))
+
+
 def carrier_of(expression: nodes.Node) -> Carrier | None:
     if not isinstance(expression, Expr) or depth_of(expression.type) < 2:
         return None
     if isinstance(expression, nodes.Name):
         return expression.variable
     if isinstance(expression, nodes.Call):
-        return expression.function
+        return None if type_argument(expression) else expression.function
+
     return expression.field if isinstance(expression, nodes.Member) else None
 
 
@@ -87,7 +101,8 @@ class Web:
         self.values = [value for target, value, _ in flows if self.holds(target)]
         self.uses = list(self._uses())
         for value in self.values:
-            if not (isinstance(value, nodes.Cast) or carrier_of(value) or value.constant == ZERO or _is_braces(value)):
+            is_cast = isinstance(value, nodes.Cast) or type_argument(value)
+            if not (is_cast or carrier_of(value) or value.constant == ZERO or _is_braces(value)):
                 raise NoFix(f"{quoted(value)} gives a table too; change it to a flat pointer by hand")
 
     def holds(self, carrier: Carrier | None) -> bool:

@@ -21,7 +21,7 @@ from fixer.rewrite import expressions
 from fixer.rules.wording import quoted
 from fixer.source.file import Range
 from fixer.symbolic.numbers import ONE, Num
-from fixer.symbolic.operations import same_value
+from fixer.symbolic.operations import operands_of, same_value
 
 from . import widths
 from .carriers import BY_HAND, Use, Web, carrier_of, depth_of, place_of
@@ -131,6 +131,8 @@ class _Flattener:
         """The lengths in each call of the function that holds the use."""
         place = _home_of(use.expression)
         own = [load for _, load in self.loads if _home_of(_table(load)) == place]
+        # A loop's second pass knows less about the numbers that it changed.
+        own = [load for load in own if not load.site.is_repeat] or own
         wanted = {
             load.site.frame: self._lengths(load.place.region)
             for load in own
@@ -220,6 +222,8 @@ class _Flattener:
             if any(frame.body.block.at.holds(each.at) for each in variable.uses):
                 known.append((variable.name, widths.number_in(self.run, launch, frame, variable.uses[0])))
         yield from (text for text, value in known if value == length)
+        if (pitch := operands_of(length, "/")) and (size := speller.try_number(pitch[1])):
+            yield from (expressions.binary(text, "/", size) for text, value in known if value == pitch[0])
         yield from (text for text, values in self.added.get(_home(frame), {}).items() if values.get(frame) == length)
         if length.value is not None and not length.is_literal:
             # Only constants: the host's variables are not there.

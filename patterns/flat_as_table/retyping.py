@@ -17,7 +17,7 @@ from fixer.repair.patch import NoFix, Patch, exact, source
 from fixer.symbolic.numbers import ZERO
 from fixer.syntax.view import Span
 
-from .carriers import BY_HAND, Carrier, Web, depth_of, place_of
+from .carriers import BY_HAND, Carrier, Web, depth_of, place_of, type_argument
 
 _STAR = r"\s*(?:const\b|__restrict__|__restrict\b)?\s*\*"
 
@@ -30,9 +30,15 @@ def _flat(text: str, type_: Type) -> str:
     if stars == 1 and "*" in text and (found := re.search(r"\s*\[[^][]*\]\s*$", text)):
         return text[: found.start()]
     leaf = innermost(type_)
-    if type_.alias and (found := re.search(rf"\b{re.escape(type_.alias)}\b", text)) and not leaf.alias_scope:
-        return f"{text[: found.start()]}{'const ' * leaf.const}{leaf.alias or leaf.key}*{text[found.end() :]}"
+    for named, star in ((type_, "*"), (type_.pointee, "")):
+        found = re.search(rf"(?:\w+::)*\b{re.escape(named.alias.rpartition('::')[2])}\b", text) if named.alias else None
+        if found and not leaf.alias_scope and (star or not named.alias_scope):
+            return text[: found.start()] + _leaf_name(leaf) + star + text[found.end() :]
     raise NoFix(f"the type of `{text}` is named elsewhere; {BY_HAND}")
+
+
+def _leaf_name(leaf: Type) -> str:
+    return "const " * leaf.const + (leaf.alias or leaf.key)
 
 
 def _fits(cast: nodes.Cast) -> bool:
@@ -61,6 +67,10 @@ class Retyper:
             if isinstance(value, nodes.Cast):
                 is_needless = self.web.has(value.operand)
                 self.patch.replace(value.at, source(value.operand.at) if is_needless else flat_cast(value))
+            elif isinstance(value, nodes.Call) and (written := type_argument(value)):
+                leaf, given = innermost(value.type), value.function.arguments[0]
+                star = "*" * (isinstance(given, Type) and given.key == value.type.key)
+                self.patch.replace(written, _leaf_name(leaf) + star)
 
     def _redeclare(self, carrier: Carrier) -> None:
         if isinstance(carrier, Function):
@@ -80,7 +90,7 @@ class Retyper:
     def _declarator(self, declaration: Span, declarator: Span, type_: Type) -> None:
         own = declarator.text.partition("=")[0]
         start = declarator.start
-        if "*" not in own and "," not in re.sub(r"\(.*\)", "", declaration.text):
+        if own.count("*") < 2 and "[" not in own and "," not in re.sub(r"\(.*\)", "", declaration.text):
             # A `typedef` holds the stars, and no other name shares it.
             start = declaration.start
         self._rewrite(Span(declarator.view, start, declarator.start + len(own.rstrip())), type_)

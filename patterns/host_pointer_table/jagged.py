@@ -32,6 +32,8 @@ class Jagged(Struct):
     device: Operand
     table: Expr
     rows: list[Region]
+    # Where a call such as `grid[0]` or `grid.row(0)` gives the first row: its argument.
+    row_number: Expr | None = None
 
 
 def _element_of(expression: Expr) -> Expr | None:
@@ -53,29 +55,39 @@ def _row_element(type_: Type) -> Type | None:
     return row.target if row is not None and (row.form is Form.POINTER or row.family in HOST_VECTORS) else None
 
 
+def _row_number(expression: Expr) -> Expr | None:
+    arguments = expression.arguments if isinstance(expression, nodes.Call) else []
+    is_first = len(arguments) == 1 and arguments[0].constant == ZERO and expression.at.holds(arguments[0].at)
+    return arguments[0] if is_first and _row_element(expression.type) is None else None
+
+
+def _spans_rows(run: Run, copy: Copy, row: Region, size: Num) -> bool:
+    extent = copy.state.extent_of(row)
+    if extent is not None and same_value(size, extent):
+        return False
+    if extent is not None and (exceeds(size, extent) or _is_multiple(size, extent)):
+        return True
+    count = row_count(run, copy, row)
+    return count is not None and size.exact_quotient(count) is not None
+
+
 def _jagged(run: Run, copy: Copy, host: Operand, device: Operand) -> Jagged | None:
     start, size = host.pointer, copy.size.number
     if start is None or size is None or not is_pageable(start.region) or not start.at_start or copy.symbol:
         return None
     table: Expr | None = nodes.uncast(host.expression)
-    while table is not None and _row_element(table.type) is None:
+    while table is not None and _row_element(table.type) is None and _row_number(table) is None:
         table = _element_of(table)
-    element = _row_element(table.type) if table else None
+    number = _row_number(table) if table else None
+    element = table.type.target if table and number else _row_element(table.type) if table else None
     if table is None or element is None or element.key != element_type(device).key:
         return None
     if host.expression.type.pointee.key == element.key:
         # It starts in the first row, and is a fault if it runs past that row's end.
-        extent = copy.state.extent_of(start.region)
         whole = size * copy.rows.number if copy.rows and copy.rows.number else size
-        is_row = start.region.many and extent is not None and (exceeds(whole, extent) or _is_multiple(whole, extent))
-        is_row |= (
-            start.region.many
-            and (count := row_count(run, copy, start.region)) is not None
-            and whole.exact_quotient(count) is not None
-        )
-        is_row &= extent is None or not same_value(whole, extent)
-        return Jagged(copy, host, device, table, [start.region]) if is_row else None
-    if size.exact_quotient(run.model.size_of(element)) is None:
+        is_row = start.region.many and _spans_rows(run, copy, start.region, whole)
+        return Jagged(copy, host, device, table, [start.region], number) if is_row else None
+    if number or size.exact_quotient(run.model.size_of(element)) is None:
         return None
     entry = Pointer(start.region, (*start.path[:-1], opaque()))
     value = cells.load(copy.state, entry.field(DATA) if (table.type.target or element).family else entry)
@@ -106,9 +118,10 @@ def judge(run: Run) -> Iterator[Fault]:
                 found.setdefault(jagged.rows[0], []).append(jagged)
     for region, copies in found.items():
         first = copies[0]
+        what = "only the first of several rows" if first.row_number else "a table of pointers to its rows"
         yield Fault(
             at=first.copy.expression.at,
-            message=f"{wording.quoted(first.table)} is copied as one block, but it is a table of pointers to its rows",
+            message=f"{wording.quoted(first.table)} is copied as one block, but it is {what}",
             trace=[
                 *wording.origin(region),
                 *((each.copy.expression.at, "it is copied as if flat here") for each in copies),

@@ -6,7 +6,7 @@ from fixer.ir import nodes
 from fixer.memory.copying import element_type
 from fixer.memory.events import Run
 from fixer.repair.checks import checked
-from fixer.repair.patch import NoFix, Patch, source
+from fixer.repair.patch import NoFix, Patch, exact, source
 from fixer.repair.spelling import Speller
 from fixer.repair.spots import keeps_status, spot_of
 from fixer.repair.transfers import nested
@@ -34,8 +34,13 @@ def copy_by_rows(patch: Patch, run: Run, jagged: Jagged) -> None:
         return
     is_taken = any(each.name == "row" for each in speller.variables()) or not patch.is_free(spot.body, "row")
     index = patch.fresh(spot.body, "row", "r", "i") if is_taken else "row"
-    host = expressions.element(table, index)
-    host = expressions.member(host, "data()") if row and row.family else host
+    if jagged.row_number is None:
+        host = expressions.element(table, index)
+        host = expressions.member(host, "data()") if row and row.family else host
+    else:
+        whole, number = exact(nodes.uncast(jagged.host.expression).at), exact(jagged.row_number.at)
+        text = patch.file(whole.path).text
+        host = text[whole.start : number.start] + index + text[number.end : whole.end]
     device = source(nodes.uncast(jagged.device.expression).at)
     if copy.rows is None:
         rows, width = (speller.number(each) for each in _shape(run, jagged))

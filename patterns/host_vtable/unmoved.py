@@ -87,8 +87,9 @@ def stage_a_copy(run: Run, crossing: Crossing, patch: Patch) -> None:
     """The next round finds the copy, and builds the object in it."""
     launch = crossing.launch
     for root in roots_of(launch):
-        if root.argument is not None and root.tree.regions == [crossing.target.region] and not root.tree.children:
-            root.tree.is_kept_on_host = True
+        node = next((each for each in root.tree.walk() if each.regions == [crossing.target.region]), None)
+        if root.argument is not None and node is not None and not node.children:
+            node.is_kept_on_host = True
             stage(
                 run, [Given(root, Handover(launch.site.frame, launch.site.statement, root.argument.expression))], patch
             )

@@ -61,7 +61,12 @@ def _literal_behind(run: Run, launch: Launch, axis: int, size: Num) -> Range:
         if found := re.search(rf"\b{atom.value}\b", text):
             return Range(at.path, at.start + found.start(), at.start + found.end())
     start = axis_origin(run, launch, launch.block, axis)
-    last = origins.chain(run, start)[-1].expression if start else None
+    link = origins.chain(run, start)[-1] if start else None
+    while link is not None and isinstance(picked := nodes.uncast(link.expression), nodes.Conditional):
+        # The other arm serves other launches, and stays.
+        arms = [each for each in (picked.then, picked.otherwise) if each.constant and same_value(each.constant, size)]
+        link = origins.chain(run, origins.Origin(arms[0], link.frame))[-1] if arms else None
+    last = link.expression if link else None
     if last is None or last.constant is None or (isinstance(last, nodes.Integer) and last.name):
         raise NoFix(f"use at most {MAX_THREADS} threads a block")
     return exact(last.at)

@@ -43,7 +43,8 @@ def mend_overwrite(run: Run, leak: Leak, patch: Patch) -> None:
 
 def _repeats_old_value(run: Run, leak: Leak, assignment: nodes.Assign) -> bool:
     """In a loop, assigning memory from before the loop would make the next pass release that."""
-    stored = next((each for each in run.of(Store) if each.expression is assignment), None)
+    earlier = (each for each in reversed(run.of(Store)) if each.site.tick < leak.site.tick)
+    stored = next((each for each in earlier if each.expression is assignment), None)
     if not leak.site.loops:
         return False
     start = leak.site.loops[-1].first_tick

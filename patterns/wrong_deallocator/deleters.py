@@ -21,7 +21,8 @@ def plan(run: Run, deletion: Deletion, region: Region, right: str, patch: Patch)
         raise NoFix("this memory must not be released; keep it in a plain pointer")
     calls = [each for each in (*run.of(Deletion), *run.of(Release)) if each.expression.at == deletion.expression.at]
     if deletion.expression.at.written is None or not all(needs(run, each, right) for each in calls):
-        raise NoFix(f"other memory needs this deleter as it is; give this pointer one that calls `{right}`")
+        _replace_deleter(run, deletion, right, patch)
+        return
     patch.title = f"Let the deleter call `{right}`"
     if isinstance(deletion.expression, nodes.ExternalName):
         _rename(deletion, right, patch)
@@ -35,6 +36,19 @@ def plan(run: Run, deletion: Deletion, region: Region, right: str, patch: Patch)
         patch.doubt = "code that was not followed may use this deleter for other memory"
     # A deleter runs inside a destructor, where a check must not throw.
     rewrite(patch, spot_of(deletion.site), deletion, region, right, may_check=False)
+
+
+def _replace_deleter(run: Run, deletion: Deletion, right: str, patch: Patch) -> None:
+    """The deleter suits other memory. That of a `shared_ptr` is no part of its type, so this one can get another."""
+    adoption = deletion.adoption
+    given = adoption.arguments[1:] if isinstance(adoption, (nodes.Construct, nodes.ExternalCall)) else []
+    pointer = getattr(adoption, "receiver", adoption)
+    alike = (each for each in run.of(Deletion) if each.adoption.at == adoption.at)
+    is_plain = len(given) == 1 and pointer.type.family == "shared_ptr" and right in _PLAIN_FUNCTIONS
+    if not is_plain or not all(needs(run, each, right) for each in alike):
+        raise NoFix(f"other memory needs this deleter as it is; give this pointer one that calls `{right}`")
+    patch.title = f"Let the smart pointer call `{right}`"
+    patch.replace(given[0].at, right)
 
 
 def _rename(deletion: Deletion, right: str, patch: Patch) -> None:
