@@ -21,6 +21,7 @@ from fixer.python.values import (
     Method,
     Number,
     Real,
+    Scalar,
     Source,
     Value,
     items_of,
@@ -192,6 +193,7 @@ def method(reader: Reader, array: Array, name: str, call: Call) -> Value | None:
         axis = first.known if isinstance(first, Number) else None
         return array.shape[axis] if array.shape and axis is not None and 0 <= axis < len(array.shape) else None
     if name in ("get", "copy_to_host") and not call.values and not call.named:
+        array.is_fetched = True
         return derived(reader, call.node, array, Library.NUMPY, array.dtype)
     if name in ("view", "set", "get", "tobytes", "tofile", "copy_to_host"):
         array.doubt(_READS_BYTES)
@@ -200,13 +202,26 @@ def method(reader: Reader, array: Array, name: str, call: Call) -> Value | None:
     return None
 
 
+def store(array: Array, value: Value) -> None:
+    """The script writes the value into the array, so its earlier copies are out of date."""
+    number = value.rounded if isinstance(value, Real) else value
+    is_whole = isinstance(number, Number) or (isinstance(value, (Array, Scalar)) and "int" in (value.dtype or ""))
+    array.copies.clear()
+    for making in filter(None, array.makings):
+        making.is_whole &= is_whole
+
+
 def operate(reader: Reader, node: cst.BaseExpression, left: Value, kind: type, right: Value) -> Value:
     """Elementwise arithmetic with a Python number, or with an array of the same type and shape."""
     array, other = (left, right) if isinstance(left, Array) else (right, left)
     assert isinstance(array, Array)
     dtype = array.dtype
     if isinstance(other, Array):
-        is_plain = _is_alike(array, other) and _has_same_shape(array, other)
+        is_widened = (
+            {dtype, other.dtype} == {"float32", "float64"} and array.library is other.library and bool(array.shape)
+        )
+        is_plain = (is_widened or _is_alike(array, other)) and _has_same_shape(array, other)
+        dtype = "float64" if is_widened else dtype
     else:
         is_plain = isinstance(other, (Number, Real))
     if not is_plain or kind not in _ELEMENTWISE:

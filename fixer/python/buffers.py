@@ -32,6 +32,8 @@ def function(reader: Reader, name: str, call: Call) -> Value | None:
         return None
     if name in (*_UPLOADS, *_DOWNLOADS) and isinstance(host, Array) and host.is_on_host:
         _add_twin(buffer, host)
+        host.copies.append(buffer)
+        buffer.is_fetched |= name in _DOWNLOADS
         if host.size is not None and host.dtype and not reader.expects_failure:
             sides = f"{buffer.name}, {host.name}" if name in _UPLOADS else f"{host.name}, {buffer.name}"
             kind = "HostToDevice" if name in _UPLOADS else "DeviceToHost"

@@ -81,7 +81,8 @@ def function(reader: Reader, full_name: str, call: Call) -> Value | None:
         return _random(reader, _LIBRARIES[root], name, call) if name in _RANDOM else None
     if isinstance(first, Array) and full_name in (*_UPLOADS, *_HANDLERS):
         library = Library.NUMBA if module == "numba.cuda" else Library.PYCUDA
-        return sharing_type(reader, first, library, first.shape)
+        first.copies.append(copy := sharing_type(reader, first, library, first.shape))
+        return copy
     if module == "pycuda.driver" and name.startswith("pagelocked_"):
         return _constructor(reader, Library.NUMPY, name.removeprefix("pagelocked_"), call)
     if module == "pycuda.driver":
@@ -104,12 +105,15 @@ def _constructor(reader: Reader, library: Library, name: str, call: Call) -> Val
         library = first.library
     if isinstance(first, Array) and len(call.values) == 1 and not call.named:
         if name == "asnumpy":
+            first.is_fetched = True
             return first if first.is_on_host else derived(reader, call.node, first, Library.NUMPY, first.dtype)
         if name in _ELEMENTWISE and first.dtype in ("float32", "float64"):
             return derived(reader, call.node, first, library, first.dtype)
         if name in _POSITIONS:
             making = Making(call.node, library, reader.vocabulary, is_whole=True)
             return create(reader, library, first.shape if name == "argsort" else None, "int64", making)
+    if name in ("eye", "identity") and len(call.values) == 1 and "M" not in call.named:
+        return _made(reader, call, library, [reader.number(first)] * 2, real, is_whole=True)
     if name == "loadtxt" and "converters" not in call.named:
         return _made(reader, call, library, None, real, 1)
     if library is Library.TORCH and name in (*_FROM_SHAPE, "rand", "randn"):
@@ -177,6 +181,8 @@ def _conversion(reader: Reader, library: Library, name: str, call: Call, real: s
         return like
     is_whole = bool(like and like.making and like.making.is_whole)
     array = _made(reader, call, library, like.shape if like else None, like, 1, is_whole)
+    if like is not None and like.is_on_host and library is Library.CUPY:
+        like.copies.append(array)
     if may_be_same:
         array.doubt(MAY_BE_SAME)
     return array

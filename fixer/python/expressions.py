@@ -92,6 +92,8 @@ def _evaluate(reader: Reader, node: cst.BaseExpression) -> Value:
             value = evaluate(reader, node.expression)
             if isinstance(value, Number):
                 return numbers.negative(value)
+            if isinstance(value, Array):
+                return arrays.derived(reader, node, value, value.library, value.dtype)
             return Real() if isinstance(value, Real) else Value()
         case cst.IfExp():
             return conditions.choice(reader, node)
@@ -219,6 +221,9 @@ def _subscript(reader: Reader, node: cst.Subscript) -> Value:
         evaluate(reader, each.slice.value) if isinstance(each.slice, cst.Index) else Value() for each in node.slice
     ]
     first, items = indices[0], items_of(holder)
+    for index in indices:
+        if isinstance(index, Array) and index.making is not None:
+            index.making.is_index = True
     if isinstance(holder, NumbaKernel):
         given = [Argument(value, reader.place(each.slice)) for value, each in zip(indices, node.slice, strict=True)]
         grid, block = given[:2] if len(given) > 1 else (None, None)

@@ -149,6 +149,10 @@ class Reader:
         value, node = call.get(position, name), call.node_of(position, name)
         return None if value is None or node is None else Argument(value, self.place(node))
 
+    def passed_at(self, argument: Argument) -> list[tuple[Launch, Value]]:
+        """What each call that reaches the argument passes there."""
+        return [(each, own.value) for each in self.launches for own in each.arguments if own.place == argument.place]
+
     def place(self, node: cst.CSTNode) -> Range:
         return self.script.place(node)
 
@@ -160,6 +164,7 @@ class Reader:
         elif isinstance(value, Array):
             if value.making is not None:
                 value.making.mentions += 1
+                value.making.is_lost |= depth > 0
             if value.is_address:
                 value.doubt(_BY_ADDRESS)
         elif isinstance(value, Dtype):

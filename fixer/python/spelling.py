@@ -18,7 +18,10 @@ _CAST = r"\((?:(?:unsigned|long|int|short|size_t|packed_int64|python_int|refused
 
 
 def vocabulary_of(store: Store, scope: Scope | None, definitions: Mapping[str, str]) -> dict[str, str]:
-    """The innermost names come first, and plain ones ahead of attributes. `import NAME` gives a module's name."""
+    """The innermost names come first, and plain ones ahead of attributes.
+
+    `import NAME` gives the script's name for a module, and `array NAME` that for an array.
+    """
     words: dict[str, str] = {}
     seen: set[str] = set()
     while scope is not None:
@@ -42,7 +45,10 @@ def _spellings(store: Store, name: str, value: Value) -> Iterator[tuple[str, str
         yield value.code.text, name
     elif isinstance(value, Scalar) and value.number is not None:
         yield value.number.code.text, f"int({name})"
-    elif isinstance(value, Array) and value.size is not None:
+    elif isinstance(value, Array):
+        yield f"array {value.name}", name
+        if value.size is None:
+            return
         is_tensor = value.library is Library.TORCH
         yield value.size.code.text, f"{name}.numel()" if is_tensor else f"{name}.size"
         yield from ((each.code.text, f"{name}.shape[{axis}]") for axis, each in enumerate(value.shape or ()))

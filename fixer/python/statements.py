@@ -8,7 +8,7 @@ from functools import partial
 import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
-from fixer.python import conditions, expressions, flow, numbers
+from fixer.python import arrays, conditions, expressions, flow, numbers
 from fixer.python.dtypes import dtype_named
 from fixer.python.parsing import statements_of
 from fixer.python.reader import Reader
@@ -56,6 +56,8 @@ def _execute(reader: Reader, node: cst.CSTNode) -> flow.Ending:
             old, kind = evaluate(node.target), getattr(cst, type(node.operator).__name__.removesuffix("Assign"))
             other = evaluate(node.value)
             new = old if isinstance(old, Array) else expressions.operate(reader, node.value, old, kind, other)
+            if isinstance(old, Array):
+                arrays.store(old, other)
             reader.lose(old)
             assign(reader, node.target, numbers.unmarked(new) if isinstance(new, Number) else new)
         case cst.Expr():
@@ -116,6 +118,7 @@ def assign(reader: Reader, target: cst.BaseExpression, value: Value) -> None:
             reader.forget(holder)
         elif isinstance(holder, Array):
             expressions.evaluate(reader, target)
+            arrays.store(holder, value)
         elif isinstance(holder, (Items, Table)):
             reader.escape(holder)
         reader.escape(value)

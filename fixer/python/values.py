@@ -114,11 +114,15 @@ class Making(Struct, eq=False):
     takes_dtype: bool = False
     # The array whose type it takes.
     parent: Array | None = None
-    # Whether all that it holds at first are whole numbers.
+    # Whether the script puts only whole numbers in it.
     is_whole: bool = False
     is_zero: bool = False
+    # The script indexes another array with it.
+    is_index: bool = False
     # How often the script has named the array.
     mentions: int = 0
+    # It is in a collection that is no longer followed.
+    is_lost: bool = False
     # Why another type here may not be enough, or not harmless.
     doubt: str = ""
 
@@ -136,6 +140,10 @@ class Array(Value):
     twins: list[Array] = []
     # A buffer, or an array's bare pointer: code that is given it has to assume its type.
     is_address: bool = False
+    # For a host array: the device arrays that it is copied to or from.
+    copies: list[Array] = []
+    # For a device array: whether the script copies it to the host.
+    is_fetched: bool = False
 
     @property
     def makings(self) -> list[Making | None]:

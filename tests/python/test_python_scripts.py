@@ -110,6 +110,9 @@ def rules(report):
             "x = cp.ones((n, 3), 'f')\nm = int(np.prod(x.shape))\nscale((m // 64,), (64,), (x, two, m))",
             "(m + 63) // 64",
         ),
+        ("x = cp.ones(n, 'f') * -cp.ones(n)\n" + LAUNCH, "-cp.ones(n)).astype(cp.float32)"),
+        ("x = np.ones(n, 'f')\nd_x = cp.asarray(x)\n" + LAUNCH + "print(d_x.get())", "(d_x, two, n)"),
+        ("x = np.ones(n, 'f')\nold = cp.asarray(x)\nx[0] = 3\n" + LAUNCH + "print(old.get())", "(x_gpu, two, n)"),
         ("def run(x, rate=0.5):\n    scale((4,), (256,), (x, rate, n))", "np.float32(rate)"),
         (
             "class A:\n    def __init__(self):\n        self.x = cp.ones(n)\n"
@@ -191,6 +194,7 @@ def test_silence(fix, code):
             "cp.RawKernel(fill + '//', 'fill')((1,), (8,), (x,))",
             "could be followed",
         ),
+        ("x = np.ones(n, 'f')\nd_x = cp.asarray(x)\n" + LAUNCH, "`d_x`"),
         (DATA + "scale((4,), (256,), (x, x, n))", "order of the arguments"),
     ],
 )
@@ -210,6 +214,10 @@ def test_no_repair(fix, code, note):
             NUMBA + "@cuda.jit('void(float64[:])')\ndef typed(a):\n    pass\nx = cp.ones(n)\ntyped[1, 1](x)\n" + LAUNCH,
             "signature",
         ),
+        ("def make():\n    return cp.ones(n)\nx, reference = make(), make()\n" + LAUNCH, "other callers"),
+        ("x = cp.arange(n)\n" + LAUNCH + "print(load()[x])", "index"),
+        (FILL + "x = cp.ones(n)\n" + LAUNCH + "for y in sorted([x]):\n    fill((1,), (1,), (y,))", "another kernel"),
+        (SCALE.replace("float* data", "int* data") + "x = cp.zeros(n)\nx[:] = load()\n" + LAUNCH, "fractions"),
         ("from other import kernel\nx = cp.ones(n)\nkernel((4,), (256,), (x,))\n" + LAUNCH, "could not be read"),
         (
             DATA + "def parts(a, b):\n    whole = a // b\n    return whole\n"
@@ -257,6 +265,14 @@ def test_numba_index_that_is_assigned_again(fix, statement):
         f"{NUMBA}@cuda.jit\ndef work(a):\n\ti = cuda.grid(1)\n\t{statement}\n\ta[i] = 1\nwork[4, 256](np.ones(1000))"
     )
     assert rules(fix(script)[0]) == []
+
+
+def test_arrays_with_one_name_get_a_copy_each(fix):
+    script = SCALE.replace("float factor", "float* more").replace("*= factor", "*= ++more[i]") + HOLDER
+    report, after = fix(
+        CUPY + "n = 1000\n" + script + "a, b = Holder(), Holder()\nscale((4,), (256,), (a.x, b.x, n))\n"
+    )
+    assert report.remaining == [] and "(x_gpu, x_gpu_copy, n)" in after
 
 
 def test_every_host_array_of_a_buffer_changes_type_with_it(fix):
