@@ -159,7 +159,7 @@ def _stage_round(run: Run, window: Window, givens: list[Given], tries_harder: bo
     speller = Speller(run, window.frame, window.first.statement, use.state, until=window.last.statement)
     stream = stream_in(window, givens)
     transfers = Transfers(patch, window.first, stream or "")
-    lengths = MemberLengths(patch, speller, _companions(speller, window, givens[0]), may_add_member=tries_harder)
+    lengths = MemberLengths(patch, speller, use, _companions(speller, window, givens[0]), tries_harder)
     stager = Stager(window, transfers, lengths, may_read_back=tries_harder)
     names: dict[object, str] = {}
     for given in givens:

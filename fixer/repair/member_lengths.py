@@ -7,25 +7,34 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from fixer.ir.known_types import INT
+from fixer.ir.nodes import Assign
 from fixer.ir.records import Field, Record
 from fixer.ir.types import Form, Type
+from fixer.memory import cells
+from fixer.memory.events import Event, Store
 from fixer.memory.reach import Link, Reached
-from fixer.memory.values import Pointer
+from fixer.memory.values import DATA, LENGTH, Pointer
 from fixer.repair.accessors import member_text
 from fixer.repair.length_members import add_length_member
 from fixer.repair.lengths import Length, Measurer
 from fixer.repair.patch import NoFix, Patch
+from fixer.repair.plans import works
+from fixer.repair.reached_lengths import reached_length
 from fixer.repair.spelling import Named, Speller
 from fixer.rewrite import expressions
-from fixer.symbolic.numbers import ZERO, Num
+from fixer.symbolic.numbers import ZERO, Num, literal
+from fixer.symbolic.operations import same_value
 
 
 class MemberLengths:
-    def __init__(self, patch: Patch, speller: Speller, companions: Sequence[Named], may_add_member: bool) -> None:
+    def __init__(
+        self, patch: Patch, speller: Speller, use: Event, companions: Sequence[Named], tries_harder: bool
+    ) -> None:
         self.patch = patch
         self.speller = speller
         self.companions = companions
-        self.may_add_member = may_add_member
+        self.use = use
+        self.tries_harder = tries_harder
         self._added: dict[Field, Field] = {}
 
     def measurer(self, text: str, element: Type) -> Measurer:
@@ -49,7 +58,9 @@ class MemberLengths:
         if index and open_indices:
             speller = speller.preferring(Named(index, INT, open_indices[-1]))
         if owner_type.record is None or not isinstance(path[-1], str):
-            return Measurer(speller, host, child.type, None, index, self.companions).measure(link.target)
+            measurer = Measurer(speller, host, child.type, None, index, self.companions)
+            row = self._row_of_vectors(link, index)
+            return measurer.of_count(expressions.member(row, "size()")) if row else measurer.measure(link.target)
         place = Pointer(link.cell.region, path[:-1])
         owner = Named(_without_member(host), owner_type, ZERO, place)
         measurer = Measurer(speller, host, child.type, owner, index, self.companions)
@@ -57,9 +68,42 @@ class MemberLengths:
             return measurer.measure(link.target)
         except NoFix:
             length = self._by_getters(measurer, owner.text, owner_type.record, place, link)
-            if length is None and not self.may_add_member:
+            if length is None and not self.tries_harder:
                 raise
-        return length or self._by_new_member(measurer, owner.text, owner_type.record.fields[path[-1]])
+        field = owner_type.record.fields[path[-1]]
+        if length is None and not works(
+            self.speller.run, lambda patch: add_length_member(patch, self.speller.run, field)
+        ):
+            length = None if index else reached_length(measurer, child, self.use)
+        return length or self._by_new_member(measurer, owner.text, field)
+
+    def of_argument(self, measurer: Measurer, node: Reached, start: Pointer) -> Length:
+        try:
+            return measurer.measure(start)
+        except NoFix:
+            length = reached_length(measurer, node, self.use) if self.tries_harder else None
+            if length is None:
+                raise
+            return length
+
+    def _row_of_vectors(self, link: Link, index: str) -> str | None:
+        """`rows[i]`, for a table that has the address of each vector in `rows`, in their order."""
+        region, state = link.target.region, self.speller.state
+        if not index or region.container is None or link.cell is None or not link.target.at_start:
+            return None
+        table = state.extent_of(link.cell.region)
+        stores = [each for each in region.history if isinstance(each, Store) and each.site.loops]
+        for named in (each for each in self.speller.in_scope if each.type.family == "vector" and each.place):
+            assert named.place is not None
+            rows, count = (cells.load(state, named.place.field(each)) for each in (DATA, LENGTH))
+            holds_it = isinstance(rows, Pointer) and any(
+                each.region is rows.region for each in state.holders_of(region)
+            )
+            is_nested = named.type.target is not None and named.type.target.family == "vector"
+            is_as_long = table is not None and isinstance(count, Num) and same_value(table, count * literal(8))
+            if holds_it and is_nested and is_as_long and stores and all(map(_runs_in_order, stores)):
+                return expressions.element(named.text, index)
+        return None
 
     def _by_getters(self, measurer: Measurer, owner: str, record: Record, place: Pointer, link: Link) -> Length | None:
         """Private members stand in under marks, so that only those in the result get a getter."""
@@ -81,6 +125,11 @@ class MemberLengths:
             self._added[pointer] = add_length_member(self.patch, self.speller.run, pointer)
         count = member_text(self.patch, self.speller, owner, self._added[pointer])
         return replace(measurer.of_count(count), index_type="size_t")
+
+
+def _runs_in_order(store: Store) -> bool:
+    loop = store.site.loops[-1].loop
+    return loop.sequence is not None or (isinstance(loop.step, Assign) and loop.step.operator == "+")
 
 
 def _without_member(text: str) -> str:

@@ -10,7 +10,7 @@ from fixer.repair.patch import NoFix, Patch
 Plan = Callable[[Patch], None]
 
 
-def works(run: Run, plan: Plan) -> bool:
+def works(run: Run, plan: Callable[[Patch], object]) -> bool:
     try:
         plan(Patch(run.model, run.settings))
     except NoFix:

@@ -25,7 +25,14 @@ def mark_parameter(patch: Patch, function: Function, position: int, mark: str, c
     if function.declaration.is_virtual or (function.record and function.record.is_virtual(function.name)):
         raise NoFix("the function is virtual, so every override has to change with it")
     for declaration in function.declarations:
-        node, view = declaration.parameters[position], declaration.view
+        node, view = declaration.parameters[min(position, len(declaration.parameters) - 1)], declaration.view
+        if (dots := view.text_of(node).find("...")) >= 0:
+            if const:
+                raise NoFix("the parameter is part of a pack")
+            patch.prefix(
+                Range(view.file.path, *[Span(view, node.start_byte + dots, node.end_byte).around.start] * 2), mark
+            )
+            continue
         if node.type == "optional_parameter_declaration" and not const:
             raise NoFix("the parameter has a default value")
         declarator = node.child_by_field_name("declarator")

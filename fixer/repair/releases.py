@@ -10,7 +10,7 @@ from fixer.ir.nodes import Expr, Statement
 from fixer.ir.types import Form
 from fixer.memory import lifetimes
 from fixer.memory.cuda_api import RELEASERS
-from fixer.memory.events import Event, Frame, Release, Run
+from fixer.memory.events import Allocate, Event, Frame, Release, Run
 from fixer.memory.state import State
 from fixer.memory.values import Pointer, Region
 from fixer.repair.checks import checked
@@ -229,6 +229,9 @@ def move_past(patch: Patch, run: Run, release: Release, uses: list[Event], regio
         )
 
     spot = removable(run, release, frame, is_early)
+    if spot is None and not _allocates_between(run, frame, own, anchor):
+        # It is early only in some calls, and a later release does the others no harm.
+        spot = release_spot(release, frame)
     if spot is None:
         raise NoFix("the release is part of other work; move it behind the last use")
     moved = list(with_reset(spot, release))
@@ -249,6 +252,12 @@ def move_past(patch: Patch, run: Run, release: Release, uses: list[Event], regio
     for each in moved:
         remove(patch, each)
     add_behind(patch, target, code)
+
+
+def _allocates_between(run: Run, frame: Frame, first: Statement, last: Statement) -> bool:
+    made = (each for each in run.of(Allocate) if each.region.container is None)
+    statements = (statement for each in made for outer, statement in each.site.chain() if outer.body is frame.body)
+    return any(first.at.start <= each.at.start < last.at.end for each in statements)
 
 
 def add_behind(patch: Patch, spot: Spot, code: str) -> None:

@@ -138,7 +138,7 @@ def _stage_pointer(stager: Stager, root: Root, base: Expr, text: str, is_whole: 
     elif is_whole and _is_one_object(speller, tree, base, element):
         length = Length(speller.size_of(element), "1")
     else:
-        length, *others = {measurer.measure(start) for start in starts}
+        length, *others = {stager.lengths.of_argument(measurer, tree, start) for start in starts}
         if others:
             raise NoFix(f"`{text}` may point to buffers of different lengths")
     name = stager.buffer(root, host, element, length)

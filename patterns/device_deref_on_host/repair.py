@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from fixer.ir import nodes
 from fixer.ir.types import Form, Type
+from fixer.memory import cells
 from fixer.memory.events import Access, Allocate, Copy, Launch, Run
 from fixer.memory.usage import usages
 from fixer.memory.values import Pointer
 from fixer.repair import naming
+from fixer.repair.givens import has_effects
 from fixer.repair.lengths import Measurer
 from fixer.repair.patch import NoFix, Patch, exact, source
 from fixer.repair.plans import first_that_works
@@ -127,11 +129,17 @@ class _Mirror:
         self._redirect(patch, name)
 
     def _starts_allocation(self) -> bool:
-        text = self.pointer.at.source
-        return (
-            any(each.text == text for each in self.speller.pointers_to(Pointer(self.group.region, (ZERO,))))
-            or self.group.region.many
-        )
+        named = self.speller.pointers_to(Pointer(self.group.region, (ZERO,)))
+        if any(each.text == self.pointer.at.source for each in named) or self.group.region.many:
+            return True
+        # A getter's result has no name here, but the function that it is given to holds it.
+        callee = next((each for each, _ in self.first.site.chain() if self.pointer in each.arguments), None)
+        parameter = callee and callee.body.parameters[callee.arguments.index(self.pointer)]
+        place = callee.places.get(parameter) if callee and parameter and not parameter.writes else None
+        if not isinstance(place, Pointer) or has_effects(self.pointer):
+            return False
+        targets = self.speller.state.targets(cells.load(self.speller.state, place))
+        return bool(targets) and all(each.at_start for each in targets)
 
     def _redirect(self, patch: Patch, pointer: str) -> None:
         for touch in self.group.touches:
@@ -269,7 +277,10 @@ class _Mirror:
         _require_plain(element)
         if not self.window.keeps(self.pointer) or not self._starts_allocation():
             raise NoFix(f"`{text}` does not stay at the start of its allocation; copy the data to the host first")
-        length = Measurer(self.speller, text, element).measure(Pointer(self.group.region, (ZERO,)))
+        measurer = Measurer(self.speller, text, element)
+        length, *others = {measurer.measure(Pointer(each.region, (ZERO,))) for each in self.first.targets}
+        if others:
+            raise NoFix(f"`{text}` may point to buffers of different lengths; copy the data to the host first")
         transfers = self._transfers(patch)
         name = naming.host_name(patch, self.window.first, text)
         patch.title = "Work on a host copy of the array"

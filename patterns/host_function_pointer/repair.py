@@ -9,13 +9,18 @@ from fixer.ir.functions import Function
 from fixer.ir.nodes import Expr, FunctionName, Variable
 from fixer.ir.types import Form
 from fixer.memory.events import Frame, Launch, PointerCall, Run
+from fixer.memory.objects import needs_destruction
 from fixer.memory.origins import statement_holding
-from fixer.memory.values import UNDEFINED, Code
+from fixer.memory.state import read
+from fixer.memory.values import UNDEFINED, Aggregate, Code, Key, Value
 from fixer.repair import naming
 from fixer.repair.checks import check_launch, checked
+from fixer.repair.givens import has_effects
 from fixer.repair.patch import NoFix, Patch, exact, source
 from fixer.repair.spots import Spot, spot_in, spot_of
-from fixer.repair.transfers import Transfers
+from fixer.repair.transfers import Transfers, nested
+from fixer.repair.type_spelling import spell_type
+from fixer.rewrite import expressions
 from fixer.rewrite.templates import render
 from fixer.symbolic.numbers import ZERO
 from fixer.syntax.view import Span
@@ -221,51 +226,87 @@ class Planner:
 
     def _translate_at_launches(self) -> None:
         """Keep the host's pointer, and give each launch the device address that goes with it."""
-        places: dict[Span, tuple[Launch, Expr, dict[str, Code]]] = {}
+        places: dict[Span, tuple[Launch, Expr, dict[Key, dict[str, Code]]]] = {}
         for launch, _, code in self.group:
-            given = [each for each in launch.arguments if code in launch.state.options(each.value)]
+            given = [(each, key) for each in launch.arguments for key in _keys_of(launch, each.value, code)]
             if not given:
                 raise NoFix("the host needs this pointer too; fetch a second one with `cudaMemcpyFromSymbol`")
-            for each in given:
-                places.setdefault(each.expression.at, (launch, each.expression, {}))[2][code.taken.at.text] = code
-        for launch, argument, codes in places.values():
-            self._translate(launch, argument, list(codes.values()))
+            for each, key in given:
+                keys = places.setdefault(each.expression.at, (launch, each.expression, {}))[2]
+                keys.setdefault(key, {})[code.taken.at.text] = code
+        for launch, argument, keys in places.values():
+            self._require_plain_launch(launch, argument, [code for codes in keys.values() for code in codes.values()])
+            if () in keys:
+                self._translate(launch, argument, list(keys[()].values()))
+            else:
+                self._translate_members(launch, argument, keys)
 
-    def _translate(self, launch: Launch, argument: Expr, codes: list[Code]) -> None:
-        patch, spot = self.patch, spot_of(launch.site)
+    def _translate_members(self, launch: Launch, argument: Expr, keys: dict[Key, dict[str, Code]]) -> None:
+        """The launch gets a copy of the object, with the device's addresses in it."""
+        patch, spot, record = self.patch, spot_of(launch.site), argument.type.record
+        if record is None or needs_destruction(argument.type) or has_effects(argument):
+            raise NoFix("the host needs this pointer too; fetch a second one with `cudaMemcpyFromSymbol`")
+        local = naming.plain_name(patch, spot, "device", naming.words_in(record.name)[-1])
+        lines = [f"{spell_type(argument.type.with_const(False), spot.body.scope)} {local} = {source(argument.at)};"]
+        for key, codes in keys.items():
+            field = record.fields.get(str(key[0]))
+            if len(key) > 1 or field is None or field.type.const or field.declaration.access != "public":
+                raise NoFix("the host needs this pointer too; fetch a second one with `cudaMemcpyFromSymbol`")
+            member, host = f"{local}.{field.name}", expressions.member(source(argument.at), field.name)
+            if all(map(_is_host_address, self._held_by(launch, argument, key))):
+                lines.append(f"{member} = {patch.style(spot.written.path).null};")
+            tests = (
+                nested(f"if ({host} == {source(each.taken.at)})", [self._fetch(spot, each.taken, member)])[0]
+                for each in codes.values()
+            )
+            lines.append(" else ".join(tests))
+        patch.before(spot, "\n".join(lines), declares=True)
+        patch.replace(argument.at, local)
+
+    def _held_by(self, launch: Launch, argument: Expr, key: Key) -> list[Value]:
+        """What the argument, or a member of it, may be in any run of the launch."""
+        same = (each for each in self.run.of(Launch) if each.expression.at == launch.expression.at)
+        given = ((each, one.value) for each in same for one in each.arguments if one.expression.at == argument.at)
+        held = ((each, read(value.cells, key) if isinstance(value, Aggregate) else value) for each, value in given)
+        return [option for each, value in held for option in each.state.options(value)]
+
+    def _require_plain_launch(self, launch: Launch, argument: Expr, codes: list[Code]) -> None:
         if not isinstance(launch.expression, nodes.Launch) or any(
             isinstance(each, nodes.Assign) for each in nodes.walk(argument)
         ):
             raise NoFix("fetch the device address with `cudaMemcpyFromSymbol`, and pass that")
-        own, host = spot.body.declaration, source(argument.at)
+        own = launch.site.frame.body.declaration
         for code in codes:
             declared = code.function.declaration
             if declared.view is own.view and declared.node.start_byte > own.node.start_byte:
                 raise NoFix(
                     f"`{code.function.name}` is declared after the launch; fetch its device address in the caller"
                 )
+
+    def _translate(self, launch: Launch, argument: Expr, codes: list[Code]) -> None:
+        patch, spot, host = self.patch, spot_of(launch.site), source(argument.at)
         local = naming.plain_name(patch, spot, "device", naming.stem_of(host))
         type_ = self._pointer_type(spot, codes[0].taken)
-        same = (each for each in self.run.of(Launch) if each.expression.at == launch.expression.at)
-        values = {
-            option
-            for each in same
-            for given in each.arguments
-            if given.expression.at == argument.at
-            for option in each.state.options(given.value)
-        }
+        values = self._held_by(launch, argument, ())
         if all(isinstance(each, Code) and each.function is codes[0].function and not each.on_device for each in values):
             lines = [f"{type_} {local};", self._fetch(spot, codes[0].taken, local)]
         else:
-            is_all_known = all(
-                each in (ZERO, UNDEFINED) or (isinstance(each, Code) and not each.on_device) for each in values
-            )
+            is_all_known = all(map(_is_host_address, values))
             lines = [f"{type_} {local} = {patch.style(spot.written.path).null if is_all_known else host};"]
             for code in codes:
-                fetch = self._fetch(spot, code.taken, local).replace("\n", "\n    ")
-                lines.append(f"if ({host} == {source(code.taken.at)}) {{\n    {fetch}\n}}")
+                lines += nested(f"if ({host} == {source(code.taken.at)})", [self._fetch(spot, code.taken, local)])
         patch.before(spot, "\n".join(lines), declares=True)
         patch.replace(argument.at, local)
+
+
+def _keys_of(launch: Launch, argument: Value, code: Code) -> list[Key]:
+    """Where an argument holds the address: in some members, or as its own value, which has the empty key."""
+    held = argument.cells if isinstance(argument, Aggregate) else {(): argument}
+    return [key for key, value in held.items() if code in launch.state.options(value)]
+
+
+def _is_host_address(value: Value) -> bool:
+    return value in (ZERO, UNDEFINED) or (isinstance(value, Code) and not value.on_device)
 
 
 def _bare(expression: Expr) -> Expr:
