@@ -69,8 +69,8 @@ class _Inspector:
     def __init__(
         self, paths: Sequence[str], settings: Settings, library: Library, count_unchecked: bool, describe: Describer
     ) -> None:
-        self.paths = [path for path in paths if not path.endswith(PYTHON_SUFFIX)]
-        self.scripts = [path for path in paths if path.endswith(PYTHON_SUFFIX)]
+        self.paths = [path for path in paths if not path.lower().endswith(PYTHON_SUFFIX)]
+        self.scripts = [path for path in paths if path.lower().endswith(PYTHON_SUFFIX)]
         self.describe = describe
         self.settings = settings
         self.sources = library.sources

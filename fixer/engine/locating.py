@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from fixer.ir.model import Model
 from fixer.repair.patch import NoFix, Patch
 from fixer.results import Finding, Fix, Location, Step
@@ -58,6 +60,19 @@ def finding_of(rule: Rule, faults: list[tuple[Fault, Model]], settings: Settings
             fix, note = None, reason if rival is None else "the calls that reach this place need different repairs"
             break
         fix, note = (fix, note) if rival.is_safe else (rival, reason)
+    if fix is not None and fix.is_safe and _misses_an_element(fix, [each for each, _ in faults]):
+        fix, note = replace(fix, is_safe=False), "the loop's other elements do not have this fault"
     workspace = model.program.sources.workspace
     steps = dict.fromkeys(Step(locate(workspace, at), _shown(message)) for at, message in fault.trace)
     return Finding(rule.name, locate(workspace, fault.at), _shown(fault.message), tuple(steps), fix, _shown(note))
+
+
+def _misses_an_element(fix: Fix, faults: list[Fault]) -> bool:
+    """Whether the fix edits a loop over a list, of which only some elements are at fault."""
+    passes = {each for fault in faults if fault.event for each in fault.event.site.loops if each.out_of}
+    for each in passes:
+        body = each.loop.body.at.around
+        is_edited = any(edit.path == body.path and body.start <= edit.start <= body.end for edit in fix.edits)
+        if is_edited and sum(other.loop is each.loop for other in passes) < (each.out_of or 0):
+            return True
+    return False

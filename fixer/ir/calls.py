@@ -6,39 +6,26 @@ from collections.abc import Sequence
 
 from tree_sitter import Node
 
-from fixer.ir import construction, expressions, known_types, overloads, type_reading
+from fixer.ir import construction, expressions, library, overloads, type_reading
 from fixer.ir.functions import Function
-from fixer.ir.known_types import BOOL, DIM3, DOUBLE, INT, SIZE, SMART_POINTERS, VECTORS, common_type, library_type
+from fixer.ir.known_types import DIM3
 from fixer.ir.nodes import (
-    Binary,
     Call,
-    Cast,
     Expr,
     ExternalCall,
     FunctionName,
-    Index,
     IndirectCall,
-    Integer,
     Launch,
     Unknown,
 )
 from fixer.ir.records import Record
 from fixer.ir.scope import Argument, Found, Scope
-from fixer.ir.types import FUNCTION, UNKNOWN, VOID, Form, Type, pointer_to
+from fixer.ir.types import FUNCTION, UNKNOWN, VOID, Form, Type
 from fixer.program.declarations import Declaration, FunctionDeclaration
-from fixer.symbolic.numbers import ONE, ZERO
 from fixer.syntax.nodes import NAME_NODES, name_parts, split_template
 from fixer.syntax.view import Span
 
 _CASTS = ("static_cast", "reinterpret_cast", "const_cast", "dynamic_cast")
-_SEQUENCES = (*VECTORS, "array", "string")
-_ON_DEVICE = ("device_vector", "universal_vector")
-_RESULT_TYPES = {
-    **dict.fromkeys(("malloc", "calloc", "realloc", "aligned_alloc", "memcpy", "memset"), pointer_to(VOID)),
-    **dict.fromkeys(("atoi", "stoi", "rand", "abs"), INT),
-    **dict.fromkeys(("strlen", "strtoul", "stoul", "strtoull", "stoull", "atol", "atoll", "strtol", "stol"), SIZE),
-    **dict.fromkeys(("ceil", "ceilf", "floor", "floorf", "sqrt", "pow", "atof"), DOUBLE),
-}
 
 
 def functions_in(declarations: Sequence[Declaration]) -> list[FunctionDeclaration]:
@@ -88,7 +75,7 @@ def _named_call(scope: Scope, callee: Node, arguments: list[Expr], at: Span) -> 
         return expressions.cast(scope, arguments[0], built, name_at, at)
     elif meaning is not None:
         return _call_value(scope, expressions.lower(scope, callee), arguments, at)
-    return _library_call(scope, name, arguments, type_reading.template_arguments(scope, template), name_at, at)
+    return library.library_call(scope, name, arguments, type_reading.template_arguments(scope, template), name_at, at)
 
 
 def _project_call(
@@ -116,42 +103,6 @@ def _project_call(
     return Call(function, receiver, passed, virtual, at=at, type=function.return_type.plain)
 
 
-def _library_call(
-    scope: Scope, qualified: str, arguments: list[Expr], explicit: list[Argument], name_at: Span, at: Span
-) -> Expr:
-    name = qualified.removeprefix("std::")
-    first = arguments[0] if arguments else None
-    made = explicit[0] if explicit and isinstance(explicit[0], Type) else None
-    type = _RESULT_TYPES.get(name, INT if name.startswith("cuda") and name[4:5].isupper() else UNKNOWN)
-    if first is not None and len(arguments) == 1:
-        if name in ("move", "forward"):
-            return Cast(first, None, at=at, type=first.type) if name == "move" else first
-        if name in ("begin", "end", "size", "data") and (first.type.family in _SEQUENCES or first.type.is_address):
-            return library_method(scope, first, name, [], name_at, at)
-        if name.endswith("raw_pointer_cast"):
-            type = pointer_to(first.type.target or UNKNOWN)
-    if name in ("min", "max") and first is not None and len(arguments) == 2:
-        type = made or common_type(first.type, arguments[1].type)
-        return expressions.arithmetic(name, first, arguments[1], type, at)
-    if name.startswith("make_"):
-        pair = library_type("std::pair", tuple(explicit or (each.type.with_const(False) for each in arguments)))
-        built = pair if name == "make_pair" else known_types.builtin_type(name[5:]) or UNKNOWN
-        if arguments and len(known_types.parts_of(built)) == len(arguments):
-            return construction.construct(scope, built, arguments, at)
-    if name in ("make_unique", "make_shared") and made is not None:
-        type = library_type(f"std::{name[5:]}_ptr", (made,))
-        if made.form is not Form.ARRAY:
-            arguments = [construction.construct(scope, made, arguments, at)]
-    elif name.endswith("device_pointer_cast") and first is not None:
-        type = library_type("thrust::device_ptr", (first.type.pointee,))
-    elif name.rpartition("::")[2] == "this_grid":
-        type = library_type("cooperative_groups::grid_group")
-    elif name in ("swap", "exchange", "tie", "ref"):
-        for argument in arguments:
-            expressions.note_write(scope, argument, argument)
-    return ExternalCall(name, None, arguments, name_at, tuple(explicit), at=at, type=type)
-
-
 def _method_call(scope: Scope, callee: Node, arguments: list[Expr], at: Span) -> Expr:
     receiver = expressions.accessed_object(scope, callee)
     *qualifiers, last = name_parts(callee.named_children[-1])
@@ -159,7 +110,7 @@ def _method_call(scope: Scope, callee: Node, arguments: list[Expr], at: Span) ->
     name, name_at = "".join(scope.view.text_of(name_node).split()), scope.view.span(name_node)
     record = receiver.type.record
     if record is None:
-        return library_method(scope, receiver, name, arguments, name_at, at)
+        return library.library_method(scope, receiver, name, arguments, name_at, at)
     if name.startswith("~"):
         return ExternalCall("~", receiver, [], name_at, at=at, type=VOID)
     if qualifiers:
@@ -178,45 +129,18 @@ def _method_call(scope: Scope, callee: Node, arguments: list[Expr], at: Span) ->
     return call or ExternalCall(name, receiver, arguments, name_at, in_project=True, at=at, type=UNKNOWN)
 
 
-def library_method(scope: Scope, receiver: Expr, name: str, arguments: list[Expr], name_at: Span, at: Span) -> Expr:
-    family, element = receiver.type.family, receiver.type.target or UNKNOWN
-    type = UNKNOWN
-    if family in _SEQUENCES or receiver.type.is_address:
-        element = element.with_const() if receiver.type.const else element
-        if name in ("at", "front", "back") and family not in _ON_DEVICE:
-            index = arguments[0] if arguments else Integer(at=name_at, type=INT, constant=ZERO)
-            if name == "back":
-                size = library_method(scope, receiver, "size", [], name_at, name_at)
-                index = Binary("-", size, Integer(at=name_at, type=INT, constant=ONE), at=name_at, type=SIZE)
-            return Index(elements_of(scope, receiver), index, at=at, type=element)
-        if name in ("data", "begin", "end", "cbegin", "cend", "c_str"):
-            type = library_type("thrust::device_ptr", (element,)) if family in _ON_DEVICE else pointer_to(element)
-        elif name in ("size", "length", "empty"):
-            type = BOOL if name == "empty" else SIZE
-        elif name == "emplace_back":
-            name, arguments = "push_back", [construction.construct(scope, element, arguments, at)]
-        elif name == "push_back" and arguments:
-            arguments = [construction.convert(scope, arguments[0], element)]
-    elif family in (*SMART_POINTERS, "device_ptr") and name in ("get", "release"):
-        type = pointer_to(element)
-    elif name in ("thread_rank", "size", "num_threads") and known_types.is_grid_group(receiver.type):
-        type = known_types.builtin_type("unsigned long long") or UNKNOWN
-    return ExternalCall(name, receiver, arguments, name_at, at=at, type=type)
-
-
-def elements_of(scope: Scope, container: Expr) -> Expr:
-    """The pointer behind `v[i]` or `*p`, for a library container or smart pointer."""
-    name = "get" if container.type.family in SMART_POINTERS else "data"
-    return library_method(scope, container, name, [], container.at, container.at)
-
-
 def _call_value(scope: Scope, callee: Expr, arguments: list[Expr], at: Span) -> Expr:
     if callee.type.record is not None:
         call = overloaded(scope, "()", [callee, *arguments], at)
         return call or Unknown([callee, *arguments], at=at, type=UNKNOWN)
     for argument in arguments:
         expressions.note_write(scope, argument, argument)
-    return IndirectCall(callee, arguments, at=at, type=UNKNOWN)
+    signature = callee.type.arguments[0] if callee.type.family == "function" and callee.type.arguments else callee.type
+    signature = signature.pointee if isinstance(signature, Type) and signature.is_address else signature
+    result = signature.target if isinstance(signature, Type) and signature.form is Form.FUNCTION else None
+    return IndirectCall(
+        callee, arguments, at=at, type=result if result and result.form is not Form.REFERENCE else UNKNOWN
+    )
 
 
 def overloaded(scope: Scope, operator: str, operands: list[Expr], at: Span) -> Expr | None:

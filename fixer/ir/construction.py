@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
 from tree_sitter import Node
 
 from fixer.ir import expressions, overloads
 from fixer.ir.functions import Function
-from fixer.ir.known_types import DIM3, SMART_POINTERS, VECTORS, parts_of
-from fixer.ir.nodes import Call, Cast, Construct, Designated, Expr, Integer, Transfer, Unknown
+from fixer.ir.known_types import (
+    BOOL,
+    DIM3,
+    HAS_VALUE,
+    MAPS,
+    OPTIONAL,
+    PAIR,
+    SMART_POINTERS,
+    VECTORS,
+    library_type,
+    parts_of,
+)
+from fixer.ir.nodes import Call, Cast, Construct, Designated, Expr, Integer, Member, Transfer, Unknown
 from fixer.ir.records import Record
 from fixer.ir.scope import Scope
 from fixer.ir.types import UNKNOWN, Form, Type
@@ -15,7 +27,7 @@ from fixer.program.index import CONVERSION
 from fixer.symbolic.numbers import ZERO
 from fixer.syntax.view import Span
 
-_COPIED_LIBRARY_TYPES = (*VECTORS, *SMART_POINTERS)
+_COPIED_LIBRARY_TYPES = (*VECTORS, *SMART_POINTERS, *MAPS, PAIR, OPTIONAL)
 
 
 def is_bare_list(expression: Expr) -> bool:
@@ -46,11 +58,21 @@ def convert(scope: Scope, expression: Expr, type: Type) -> Expr:
         return _converted(given.record, expression, wanted)
     if wanted.family == "dim3" and given.is_arithmetic:
         return Construct(None, [expression], at=expression.at, type=DIM3)
+    if given.family == OPTIONAL and wanted.key == BOOL.key:
+        return Member(expression, HAS_VALUE, at=expression.at, type=BOOL)
+    is_text = wanted.family == "string" and given.pointee.key == "char"
+    if is_text or (wanted.family == OPTIONAL and given.family != OPTIONAL and _may_fill(expression)):
+        return construct(scope, wanted, [expression], expression.at)
     if wanted.family in _COPIED_LIBRARY_TYPES and type.form is not Form.REFERENCE:
         same = given.family == wanted.family
         if given.family in _COPIED_LIBRARY_TYPES and (transfer_of(expression) or not same):
             return construct(scope, wanted, [expression], expression.at)
     return expression
+
+
+def _may_fill(source: Expr) -> bool:
+    """Whether it is known what an optional made from it holds. Anything else may be an optional itself."""
+    return source.type.form is not Form.UNKNOWN or source.at.text.endswith("nullopt")
 
 
 def _converted(record: Record, expression: Expr, wanted: Type) -> Expr:
@@ -94,6 +116,8 @@ def construct(
 
 
 def _construct_library(scope: Scope, type: Type, arguments: list[Expr], at: Span, braced: bool, zeroes: bool) -> Expr:
+    if not type.arguments and type.family in (PAIR, "tuple", OPTIONAL) and type.size is None and arguments:
+        type = _deduced(type, arguments)
     if len(arguments) == 1:
         source = arguments[0]
         related = type.family in VECTORS and source.type.family in VECTORS and not braced
@@ -101,14 +125,36 @@ def _construct_library(scope: Scope, type: Type, arguments: list[Expr], at: Span
             if type.family not in _COPIED_LIBRARY_TYPES:
                 return source
             return Construct(None, arguments, transfer_of(source) or Transfer.MOVE, at=at, type=type)
-    if type.family == "pair" and len(parts := parts_of(type)) == len(arguments):
-        arguments = [convert(scope, each, part) for each, part in zip(arguments, parts.values(), strict=True)]
+    if type.family in (PAIR, OPTIONAL):
+        return _construct_parts(scope, type, arguments, at)
+    if type.family in MAPS and type.target is not None and braced:
+        arguments = [convert(scope, each, type.target) for each in arguments]
     if type.family in VECTORS and type.target is not None:
         if braced:
             arguments = [convert(scope, each, type.target) for each in arguments]
         elif len(arguments) == 1 and type.target.record is not None:
             arguments = [*arguments, construct(scope, type.target, [], at)]
     return Construct(None, arguments, None, zeroes, braced, at=at, type=type)
+
+
+def _deduced(template: Type, arguments: list[Expr]) -> Type:
+    """`std::pair{a, b}`, or `std::make_pair(a, b)`."""
+    if len(arguments) == 1 and arguments[0].type.family == template.family.replace("tuple", PAIR):
+        return arguments[0].type
+    return library_type(template.key, tuple(each.type.decayed.with_const(False) for each in arguments))
+
+
+def _construct_parts(scope: Scope, type: Type, arguments: list[Expr], at: Span) -> Expr:
+    """One argument for each part; none for an empty optional."""
+    parts = list(parts_of(type).values())
+    if type.family == OPTIONAL and all(each.at.text.endswith("nullopt") for each in arguments):
+        return Construct(None, [], at=at, type=type)
+    if not arguments:
+        arguments = [construct(scope, part, [], at) for part in parts]
+    converts_whole = len(arguments) == 1 and (arguments[0].type.family == type.family or not _may_fill(arguments[0]))
+    if len(parts) != len(arguments) or not parts or converts_whole:
+        return Unknown(arguments, at=at, type=type)
+    return Construct(None, [convert(scope, *each) for each in zip(arguments, parts, strict=True)], at=at, type=type)
 
 
 def _construct_record(
@@ -121,6 +167,10 @@ def _construct_record(
             return arguments[0]
         return Construct(copier(record, record.name, transfer), arguments, transfer, at=at, type=type)
     constructors = record.declared(record.name)
+    if arguments and not constructors and (base := record.constructor_source) is not None:
+        built = _construct_record(scope, base.type, base, arguments, at, braced, zeroes)
+        is_inherited = isinstance(built, Construct) and built.constructor and not built.transfer
+        return replace(built, type=type) if is_inherited else Unknown(arguments, at=at, type=type)
     if any(each.special_body not in ("default", "delete") for each in constructors):
         chosen, _ = overloads.pick(scope, constructors, record, arguments)
         if chosen is None:

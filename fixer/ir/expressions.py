@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 
 from tree_sitter import Node
 
-from fixer.ir import calls, construction, named_values, statements, type_reading
+from fixer.ir import calls, construction, lambdas, library, named_values, traits, type_reading
 from fixer.ir.known_types import (
     BOOL,
     CHAR,
@@ -16,6 +17,9 @@ from fixer.ir.known_types import (
     HOST_VECTORS,
     INT,
     LONG,
+    MAPS,
+    OPTIONAL,
+    PAIR,
     SIZE,
     SMART_POINTERS,
     STRING_LITERAL,
@@ -57,7 +61,7 @@ from fixer.syntax.nodes import NAME_NODES, split_template
 from fixer.syntax.view import Span
 
 THREAD_NAMES = ("threadIdx", "blockIdx", "blockDim", "gridDim")
-CONTAINER_NAMES = (*VECTORS, *SMART_POINTERS, "array", "device_ptr")
+CONTAINER_NAMES = (*VECTORS, *SMART_POINTERS, "array", "device_ptr", *MAPS, PAIR, "tuple", OPTIONAL)
 COMPARISONS = frozenset({"<", ">", "<=", ">=", "==", "!=", "&&", "||"})
 _INDEXED_ON_HOST = (*HOST_VECTORS, *SMART_POINTERS, "array", "string")
 _SPELLED_OUT = {"and": "&&", "or": "||", "not": "!", "xor": "^", "bitand": "&", "bitor": "|", "not_eq": "!="}
@@ -79,13 +83,18 @@ def lower_list(scope: Scope, node: Node) -> list[Expr]:
             or scope.pack[0] not in words_of(scope.view.text_of(child))
         ):
             items.append(lower(scope, child))
-            continue
-        name, variables = scope.pack
-        for variable in variables:
-            scope.blocks.append({name: variable})
-            items.append(lower(scope, child.named_children[0]))
-            items[-1].at = scope.view.span(child)
-            scope.blocks.pop()
+        else:
+            items += _expanded(scope, scope.pack, child.named_children[0], scope.view.span(child))
+    return items
+
+
+def _expanded(scope: Scope, pack: tuple[str, list[Variable]], pattern: Node, at: Span) -> list[Expr]:
+    items = []
+    for variable in pack[1]:
+        scope.blocks.append({pack[0]: variable})
+        items.append(lower(scope, pattern))
+        items[-1].at = at
+        scope.blocks.pop()
     return items
 
 
@@ -142,6 +151,8 @@ def _name(scope: Scope, node: Node, at: Span) -> Expr:
         return Integer(name, at=at, type=_integer_type(macro.body.strip("() "), macro.integer), constant=value)
     if name == "warpSize":
         return Integer(name, at=at, type=INT, constant=scope.model.named_constant(name, name, literal(32)))
+    if "is_" in name and (verdict := traits.verdict(scope, node)) is not None:
+        return Integer(at=at, type=BOOL, constant=literal(verdict))
     return ExternalName(name, at=at, type=DIM3 if name in THREAD_NAMES else UNKNOWN)
 
 
@@ -163,6 +174,25 @@ def _number(scope: Scope, node: Node, at: Span) -> Expr:
         return Real(float(text.rstrip("fFlL")), at=at, type=FLOAT if text[-1] in "fF" else DOUBLE)
     except ValueError:
         return Unknown([], at=at, type=DOUBLE)
+
+
+def _character(scope: Scope, node: Node, at: Span) -> Expr:
+    written = at.source or ""
+    if len(written) != 3 or not written.isascii():
+        return Unknown([], at=at, type=CHAR)
+    return Integer(at=at, type=CHAR, constant=literal(ord(written[1])))
+
+
+def _fold(scope: Scope, node: Node, at: Span) -> Expr:
+    """`(f(pack), ...)`, and the like with an operator on numbers."""
+    operator = scope.view.text_of(node.child_by_field_name("operator") or node)
+    if scope.pack is None or node.named_child_count != 1 or operator not in (",", "+", "*", "&&", "||"):
+        return unknown(scope, node, at)
+    items = _expanded(scope, scope.pack, node.named_children[0], at)
+    if not items or (operator != "," and not all(each.type.is_arithmetic for each in items)):
+        return unknown(scope, node, at)
+    type = BOOL if operator in COMPARISONS else items[-1].type
+    return reduce(lambda left, right: Binary(operator, left, right, at=at, type=type), items)
 
 
 def _keyword(scope: Scope, node: Node, at: Span) -> Expr:
@@ -244,6 +274,8 @@ def _binary(scope: Scope, node: Node, at: Span) -> Expr:
             operand = _prefixed(scope, operator, lower(scope, right_node), Span(scope.view, token.start_byte, at.end))
             return cast(scope, operand, type, scope.view.span(name), at)
     left, right = lower(scope, left_node), lower(scope, right_node)
+    if operator in ("&&", "||") and OPTIONAL in (left.type.family, right.type.family):
+        left, right = (construction.convert(scope, each, BOOL) for each in (left, right))
     if _is_class(left) or _is_class(right):
         if call := calls.overloaded(scope, operator, [left, right], at):
             return call
@@ -292,9 +324,13 @@ def _prefixed(scope: Scope, operator: str, operand: Expr, at: Span) -> Expr:
 
 def _element(scope: Scope, base: Expr, index: Expr | None, at: Span) -> Expr:
     if base.type.family in _INDEXED_ON_HOST:
-        base = calls.elements_of(scope, base)
+        base = library.elements_of(scope, base)
     elif base.type.family in ("device_vector", "device_ptr", "universal_vector"):
-        return calls.library_method(scope, base, "[]", [index] if index else [], at, at)
+        return library.library_method(scope, base, "[]", [index] if index else [], at, at)
+    elif base.type.family in MAPS and index is not None:
+        return library.library_method(scope, base, "[]", [index], at, at)
+    elif base.type.family == OPTIONAL and index is None:
+        return library.library_method(scope, base, "value", [], at, at)
     elif base.type.record is not None:
         base = construction.convert(scope, base, _NULL_TYPE)
     elif base.type.pointee.form is Form.FUNCTION and index is None:
@@ -423,8 +459,9 @@ def _new(scope: Scope, node: Node, at: Span) -> Expr:
 
 
 def _delete(scope: Scope, node: Node, at: Span) -> Expr:
-    is_array = any(child.type == "[" for child in node.children)
-    return Delete(lower(scope, node.named_children[-1]), is_array, at=at, type=VOID)
+    operand = node.named_children[-1]
+    is_array = "[" in scope.text[at.start : operand.start_byte]
+    return Delete(lower(scope, operand), is_array, at=at, type=VOID)
 
 
 _LOWERERS: dict[str, Callable[[Scope, Node, Span], Expr]] = {
@@ -436,9 +473,10 @@ _LOWERERS: dict[str, Callable[[Scope, Node, Span], Expr]] = {
         ("string_literal", "concatenated_string", "raw_string_literal"),
         lambda scope, node, at: Text(at=at, type=STRING_LITERAL),
     ),
-    "char_literal": lambda scope, node, at: Unknown([], at=at, type=CHAR),
+    "char_literal": _character,
+    "fold_expression": _fold,
     "call_expression": lambda scope, node, at: calls.lower_call(scope, node, at),
-    "lambda_expression": lambda scope, node, at: statements.lower_lambda(scope, node, at),
+    "lambda_expression": lambda scope, node, at: lambdas.lower_lambda(scope, node, at),
     "this": _this,
     "number_literal": _number,
     "parenthesized_expression": _parenthesized,

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from fixer.ir.nodes import Block, Expr, Variable
 from fixer.ir.records import Field, Record
-from fixer.ir.types import PACK, Type
+from fixer.ir.types import PACK, UNKNOWN, Form, Type, reference_to
 from fixer.program.declarations import FunctionDeclaration
 
 if TYPE_CHECKING:
@@ -37,6 +37,8 @@ class Function:
         self.model = outer.model
         self.outer = outer
         self.is_lambda = False
+        # `auto` or `auto&`, while the `return` statements are still to say what that stands for.
+        self.result_pattern: Type | None = None
         self._bodies: dict[bool, Body | None] = {}
 
     def __repr__(self) -> str:
@@ -61,8 +63,19 @@ class Function:
         )
 
     @cached_property
+    def has_open_references(self) -> bool:
+        """Whether it ends in a pack of references that may be written through, and whose types are not known."""
+        declaration = self.declaration
+        written = declaration.view.text_of(declaration.parameters[-1]) if declaration.ends_in_pack else ""
+        return self.pack is None and "&" in written and not written.startswith("const")
+
+    @cached_property
     def return_type(self) -> Type:
         return self.model.reader.return_type(self)
+
+    def deduce_result(self, pattern: Type) -> None:
+        self.result_pattern = pattern
+        self.return_type = reference_to(UNKNOWN) if pattern.form is Form.REFERENCE else UNKNOWN
 
     @cached_property
     def definition(self) -> FunctionDeclaration | None:

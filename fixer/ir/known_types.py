@@ -50,7 +50,14 @@ _VECTOR_ALIASES = {
 HOST_VECTORS = ("vector", "host_vector", "valarray")
 VECTORS = (*HOST_VECTORS, "device_vector", "universal_vector")
 SMART_POINTERS = ("unique_ptr", "shared_ptr")
+MAPS = ("map", "unordered_map")
+# Its parts are its template arguments. `std::tuple` is given this family too, as CUDA's vectors have that name.
+PAIR = "pair"
+OPTIONAL = "optional"
+# The parts of an optional.
+HAS_VALUE, VALUE = "#has", "#value"
 _CONTAINER_SIZES = {"vector": 24, "unique_ptr": 8, "shared_ptr": 16, "device_ptr": 8}
+TAKES_REFERENCES = ("tie", "ref", "addressof", "forward_as_tuple", "advance", "from_chars")
 STREAMS = ("cudaStream_t", "CUstream")
 
 
@@ -86,6 +93,14 @@ def library_type(qualified: str, arguments: tuple[Type | Num, ...] = ()) -> Type
         return Type(Form.LIBRARY, key, 32, CHAR, family=family)
     if first is None or not standard:
         return Type(Form.LIBRARY, key, arguments=arguments, family="" if arguments or not standard else family)
+    if family == "function":
+        return Type(Form.LIBRARY, key, arguments=arguments, family=family)
+    if family in (PAIR, "tuple"):
+        return Type(Form.LIBRARY, key, None, first, arguments=arguments, family=PAIR)
+    if family in MAPS:
+        # Another order or hash may take different keys for equal.
+        entry = library_type("std::pair", arguments[:2])
+        return Type(Form.LIBRARY, key, None, entry, arguments=arguments, family=family if len(arguments) == 2 else "")
     if family == "array":
         length = arguments[1] if len(arguments) > 1 and isinstance(arguments[1], Num) else None
         return Type(Form.LIBRARY, key, None, first, length, arguments, family=family)
@@ -100,17 +115,17 @@ def is_grid_group(type: Type) -> bool:
 
 
 def parts_of(type: Type) -> dict[str, Type]:
-    """The members of a `dim3`, of a CUDA vector such as `int3`, or of a pair of numbers or shapes."""
-    if type.family == "pair":
-        plain = [each for each in type.arguments if isinstance(each, Type) and is_number_or_shape(each)]
-        return dict(zip(("first", "second"), plain, strict=True)) if len(plain) == 2 else {}
+    """The members of a `dim3`, of a CUDA vector such as `int3`, of a pair or a tuple, or of an optional."""
+    if type.family == PAIR:
+        parts = [each for each in type.arguments if isinstance(each, Type) and each.form is not Form.REFERENCE]
+        names = ("first", "second", *(f"#{position}" for position in range(2, len(parts))))
+        is_known = len(parts) == len(type.arguments) and "..." not in type.key
+        return dict(zip(names, parts, strict=False)) if is_known else {}
+    if type.family == OPTIONAL and type.target is not None:
+        return {VALUE: type.target}
     if type.family in ("dim3", "tuple") and type.size and type.target and type.target.size:
         return dict.fromkeys("xyzw"[: type.size // type.target.size], type.target)
     return {}
-
-
-def is_number_or_shape(type: Type) -> bool:
-    return type.is_arithmetic or type.family == "dim3"
 
 
 def common_type(left: Type, right: Type) -> Type:

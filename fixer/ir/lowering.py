@@ -10,14 +10,20 @@ from fixer.ir.model import Model
 from fixer.ir.nodes import Expr, Unknown
 from fixer.ir.records import Field
 from fixer.ir.scope import Scope
-from fixer.ir.types import UNKNOWN, VOID, Form, Type, pointer_to, reference_to
+from fixer.ir.types import UNKNOWN, VOID, Type, pointer_to
 from fixer.program.declarations import FunctionDeclaration
 from fixer.program.index import CONVERSION
 from fixer.program.program import Program
 
+# Each lowers a body that may never run, and template libraries declare nearly every result `auto`.
+MAX_DEDUCTIONS = 24
+
 
 class _Reader:
     """Outside a statement there is nothing to parse again, so a misparse there gives an unknown."""
+
+    def __init__(self) -> None:
+        self._deductions = 0
 
     def named_type(self, scope: Scope, node: Node) -> Type:
         try:
@@ -55,9 +61,17 @@ class _Reader:
             type = type_reading.apply_declarator(scope, base, declaration.declarator, declaration.function_declarator)
         except type_reading.MisparseError:
             return UNKNOWN
-        if "auto" in type.key:
-            return reference_to(UNKNOWN) if type.form is Form.REFERENCE else UNKNOWN
-        return type
+        return self._deduced_result(function, type) if "auto" in type.key else type
+
+    def _deduced_result(self, function: Function, pattern: Type) -> Type:
+        function.deduce_result(pattern)
+        head = function.declaration.view.text[function.declaration.node.start_byte : function.declaration.name_at.start]
+        if "decltype" in head or pattern.rvalue or self._deductions >= MAX_DEDUCTIONS:
+            function.result_pattern = None
+        else:
+            self._deductions += 1
+            function.body(device=True)
+        return function.return_type
 
     def field_initializer(self, scope: Scope, field: Field) -> Expr | None:
         declaration = field.declaration

@@ -26,7 +26,8 @@ def member(scope: Scope, object: Expr, name: str, at: Span) -> Expr:
     record = object.type.record
     if record is None:
         component = object.type.target if object.type.family in ("dim3", "tuple") else parts_of(object.type).get(name)
-        return Member(object, name, at=at, type=component or UNKNOWN)
+        type = component.with_const() if component and object.type.const else component
+        return Member(object, name, at=at, type=type or UNKNOWN)
     field = record.fields.get(name)
     if field is not None:
         type = field.type.plain

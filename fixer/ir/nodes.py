@@ -45,6 +45,8 @@ class Variable(Struct, eq=False):
     writes: list[Expr] = []
     # For a structured binding: the unnamed object, and the member of it that the name stands for.
     part_of: tuple[Variable, str] | None = None
+    # For that unnamed object: those names.
+    bindings: list[Variable] = []
 
     def __repr__(self) -> str:
         return self.name
@@ -215,6 +217,9 @@ class Launch(Expr):
 
 class Lambda(Expr):
     function: Function
+    # What it holds a copy of, with what builds each, and all the variables from outside that its body uses.
+    copies: list[tuple[Variable, Expr]]
+    uses: list[Variable]
 
 
 class Throw(Expr):

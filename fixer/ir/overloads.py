@@ -129,14 +129,20 @@ def cost(argument: Expr, parameter: Type) -> int | None:
         )
         return USER_DEFINED if converts or _converts_itself(given) or _is_unresolved(given) else None
     if given.record is not None:
-        return USER_DEFINED if _converts_itself(given) or _is_unresolved(wanted) else None
+        return (
+            USER_DEFINED if _converts_itself(given) or _is_unresolved(wanted) or wanted.family == "optional" else None
+        )
     if _is_unresolved(given) or _is_unresolved(wanted):
         return STANDARD
     if given.is_arithmetic and wanted.is_arithmetic:
         return STANDARD + (given.form is not wanted.form)
     if wanted.form is Form.POINTER:
         return _pointer_cost(argument, given, wanted.pointee)
-    if wanted.key == "bool" or wanted.family in ("string", "dim3", "half", "__half") or given.family == "__half":
+    if (
+        wanted.key == "bool"
+        or wanted.family in ("string", "dim3", "half", "__half", "optional")
+        or given.family == "__half"
+    ):
         return USER_DEFINED
     if wanted.family == given.family != "tuple" or (argument.constant is not None and wanted.size == 8):
         return STANDARD
@@ -193,11 +199,7 @@ def _deduce(
     ):
         packed = arguments[len(candidate.parameters) - 1 :]
         written = _last_text(candidate, candidate.parameter_list)
-        if (
-            "*" not in written
-            and "<" not in written
-            and not any("..." in each.at.text and isinstance(each, Unknown) for each in packed)
-        ):
+        if "<" not in written and not any("..." in each.at.text and isinstance(each, Unknown) for each in packed):
             deduced[-1] = pack_of([_packed_type(each, "&" in written) for each in packed])
     return deduced
 
@@ -216,7 +218,7 @@ def _match(generic: Function, pattern: Argument, actual: Argument, found: dict[o
     if isinstance(pattern, Num) or isinstance(actual, Num):
         if isinstance(pattern, Num) and isinstance(actual, Num):
             found.setdefault(pattern, actual)
-    elif pattern.alias_scope is generic and pattern.target is None and not pattern.arguments:
+    elif _is_placeholder(generic, pattern):
         if actual.form is not Form.UNKNOWN:
             found.setdefault(pattern.key, actual.with_const(False) if pattern.const else actual)
     elif pattern.arguments:
@@ -226,3 +228,10 @@ def _match(generic: Function, pattern: Argument, actual: Argument, found: dict[o
         _match(generic, pattern.target, actual.target, found)
         if pattern.length is not None and actual.length is not None:
             _match(generic, pattern.length, actual.length, found)
+
+
+def _is_placeholder(generic: Function, pattern: Type) -> bool:
+    """By its name, as templates share the `View<T>` that the first of them mentioned."""
+    bound = generic.signature_scope.bindings.get(pattern.key)
+    is_own = isinstance(bound, Type) and bound.alias_scope is generic and bound.key == pattern.key
+    return is_own and pattern.target is None and not pattern.arguments

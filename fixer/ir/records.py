@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -82,6 +83,12 @@ class Record:
         if name in self.declaration.members:
             return self, self.declaration.members[name]
         return next(filter(None, (base.find(name) for base in self.bases)), None)
+
+    @property
+    def constructor_source(self) -> Record | None:
+        """The one base of a class that adds no member to it, and has `using Base::Base`."""
+        base = self.bases[0] if len(self.base_types) == len(self.bases) == 1 and not self.own_fields else None
+        return base if base and re.search(rf"\busing\b[^;=]*::\s*{base.name}\s*;", self.declaration.at.text) else None
 
     def derives_from(self, other: Record) -> bool:
         return self is other or any(base.derives_from(other) for base in self.bases)

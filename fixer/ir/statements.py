@@ -8,7 +8,7 @@ from tree_sitter import Node
 
 from fixer.ir import construction, expressions, named_values, type_reading
 from fixer.ir.functions import Body, Function
-from fixer.ir.known_types import BOOL, is_number_or_shape, parts_of
+from fixer.ir.known_types import BOOL, parts_of
 from fixer.ir.nodes import (
     Block,
     Declare,
@@ -17,7 +17,6 @@ from fixer.ir.nodes import (
     If,
     Jump,
     Label,
-    Lambda,
     Loop,
     Name,
     Return,
@@ -29,7 +28,7 @@ from fixer.ir.nodes import (
 )
 from fixer.ir.records import Field, Record
 from fixer.ir.scope import Found, Scope
-from fixer.ir.types import FUNCTION, UNKNOWN, VOID, Type
+from fixer.ir.types import UNKNOWN, VOID, Form, Type
 from fixer.program.declarations import FunctionDeclaration, Surroundings
 from fixer.program.index import Index
 from fixer.syntax.nodes import CLASS_NODES, declared_name, has_token, split_template
@@ -177,22 +176,30 @@ def _declaration(scope: Scope, node: Node, at: Span) -> Statement:
 
 
 def _bindings(scope: Scope, node: Node, declarator: Node, names: Node, at: Span) -> Statement:
-    """`auto [grid, block] = shape(n)`, where every member is a number or a `dim3`."""
+    """`auto [grid, block] = shape(n)`."""
     whole = _variable(scope, node, declarator, names, type_reading.declared_type(scope, node, declarator))
     named_values.initialize(scope, whole, declarator.child_by_field_name("value"))
+    return Declare([whole], at=at) if _name_parts(scope, whole, names) else _unknown(scope, node, at)
+
+
+def _name_parts(scope: Scope, whole: Variable, names: Node) -> bool:
+    """Declares the names of a structured binding. If its members are not known they stay unknown too."""
     type = whole.type.plain
     parts = parts_of(type)
     if type.record is not None and type.record.is_complete and not type.record.find("get"):
         parts = {name: field.type for name, field in type.record.fields.items()}
-    if len(parts) != names.named_child_count or not all(map(is_number_or_shape, parts.values())):
-        return _unknown(scope, node, at)
+    is_known = len(parts) == names.named_child_count
     whole.name = ""
     scope.variables.append(whole)
-    for name, (part, part_type) in zip(names.named_children, parts.items(), strict=True):
-        binding = _variable(scope, node, declarator, name, part_type)
-        binding.part_of = whole, part
+    for position, name in enumerate(names.named_children):
+        at = scope.view.span(name)
+        binding = Variable(at.text, UNKNOWN, Storage.LOCAL, at, whole.declaration, whole.declarator)
+        if is_known:
+            part = list(parts)[position]
+            binding.type, binding.part_of = parts[part], (whole, part)
+            whole.bindings.append(binding)
         scope.declare(binding.name, binding)
-    return Declare([whole], at=at)
+    return is_known
 
 
 def _as_arguments(scope: Scope, function: Node) -> Node | None:
@@ -269,7 +276,10 @@ def _range(scope: Scope, node: Node) -> tuple[Variable | None, Expr]:
     if "auto" in type.key:
         type = named_values.deduced_type(type, element.with_const() if sequence.type.const else element)
     item = _variable(scope, declarator, declarator, name, type)
-    scope.declare(item.name, item)
+    if name.type != "structured_binding_declarator":
+        scope.declare(item.name, item)
+    elif not _name_parts(scope, item, name):
+        return None, expressions.unknown(scope, source, sequence.at)
     return item, sequence
 
 
@@ -291,12 +301,25 @@ def _return(scope: Scope, node: Node, at: Span) -> Statement:
     if not node.named_child_count:
         return Return(None, at=at)
     value = expressions.lower(scope, node.named_children[0])
-    result = scope.function.return_type if scope.function else UNKNOWN
+    result = _result(scope.function, value.type) if scope.function else UNKNOWN
     # A local returned by name is moved or built in place; it is not copied.
     is_local = isinstance(value, Name) and value.variable.storage in (Storage.LOCAL, Storage.PARAMETER)
     if isinstance(value, Name) and is_local and value.variable.type.key == result.key:
         return Return(value, at=at)
     return Return(construction.convert(scope, value, result), at=at)
+
+
+def _result(function: Function, given: Type) -> Type:
+    """The first `return` says what `auto` stands for. If a later one differs, as `if constexpr` allows, none does."""
+    known, pattern = function.return_type, function.result_pattern
+    if pattern is not None and given.form is not Form.UNKNOWN:
+        deduced = named_values.deduced_type(pattern, given)
+        if known.plain is UNKNOWN:
+            function.return_type = deduced
+        elif known.key != deduced.key:
+            function.deduce_result(pattern)
+            function.result_pattern = None
+    return function.return_type
 
 
 def _jump(scope: Scope, node: Node, at: Span) -> Statement:
@@ -396,23 +419,3 @@ def _initializers(scope: Scope, record: Record, declaration: FunctionDeclaration
     for field in record.own_fields:
         parts.append((field, build(field.name, field.type) if field.name in written else record.initializer_of(field)))
     return [(field, built) for field, built in parts if built is not None]
-
-
-def lower_lambda(scope: Scope, node: Node, at: Span) -> Expr:
-    signature, body_node = node.child_by_field_name("declarator"), node.child_by_field_name("body")
-    if body_node is None:
-        return expressions.unknown(scope, node, at)
-    declaration = FunctionDeclaration("lambda", node, Surroundings(scope.view, scope.namespace, None, "public"))
-    declaration.declarator = declaration.function_declarator = signature or node.children[0]
-    declaration.name_node, declaration.body, declaration.scopes = node.children[0], body_node, ()
-    declaration.spaces = scope.view.cuda_qualifiers(at.start, body_node.start_byte)
-    function = Function(declaration, None, (), scope)
-    function.is_lambda, function.return_type = True, UNKNOWN
-    inner = scope.inside_function(function, declaration)
-    inner.blocks, inner.writes, inner.pack = list(scope.blocks), scope.writes, scope.pack
-    body = lower_body(function, declaration, inner)
-    if body is None:
-        return expressions.unknown(scope, node, at)
-    function.set_body(body)
-    function.parameter_types = [each.type for each in body.parameters]
-    return Lambda(function, at=at, type=FUNCTION)

@@ -8,7 +8,7 @@ from fixer.ir import expressions, overloads
 from fixer.ir.known_types import INT, builtin_type, library_type
 from fixer.ir.nodes import Variable
 from fixer.ir.scope import Argument, Found, Meaning, Scope, template_parameters, unbound
-from fixer.ir.types import FUNCTION, UNKNOWN, Form, Type, argument_key, array_of, pointer_to, reference_to
+from fixer.ir.types import UNKNOWN, Form, Type, argument_key, array_of, function_giving, pointer_to, reference_to
 from fixer.program.declarations import AliasDeclaration, ClassDeclaration, Declaration, EnumDeclaration
 from fixer.program.index import anonymous_name
 from fixer.symbolic.numbers import Num, opaque
@@ -190,7 +190,11 @@ def _unlisted_type(scope: Scope, name: str, arguments: Node | None, must_be_know
         return builtin.named(name) if builtin.alias else builtin
     if must_be_known and not (arguments and name.rpartition("::")[2] in expressions.CONTAINER_NAMES):
         return None
-    return library_type(name, tuple(template_arguments(scope, arguments)))
+    given = template_arguments(scope, arguments)
+    if name.endswith("conditional_t") and len(given) == 3 and isinstance(given[0], Num):
+        chosen = None if given[0].value is None else given[1 if given[0].value else 2]
+        return chosen if isinstance(chosen, Type) else UNKNOWN
+    return library_type(name, tuple(given))
 
 
 def named_type(scope: Scope, node: Node) -> Type:
@@ -257,7 +261,7 @@ def apply_declarator(scope: Scope, type: Type, declarator: Node | None, stop: No
             size = declarator.child_by_field_name("size")
             type = array_of(type, None if size is None else expressions.lower(scope, size).constant or opaque())
         elif kind == "function_declarator":
-            type = FUNCTION
+            type = function_giving(type)
         declarator = inner_declarator(declarator)
     return type
 

@@ -114,6 +114,10 @@ def array_of(target: Type, length: Num | None) -> Type:
     return Type(Form.ARRAY, f"{target.key}[{count}]", None, target, length, const=target.const)
 
 
+def function_giving(result: Type) -> Type:
+    return Type(Form.FUNCTION, FUNCTION.key, target=result)
+
+
 def pack_of(types: list[Type]) -> Type:
     return Type(Form.LIBRARY, f"({', '.join(each.key for each in types)})", arguments=tuple(types), family=PACK)
 

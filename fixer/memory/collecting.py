@@ -18,7 +18,7 @@ def collect(m: Machine, start_tick: int, size_before: int, result: Value) -> Non
         return
     young = {region for region in cells if region.born > start_tick and region.space in _COLLECTED}
     # A heap object that unseen code has adopted still holds what it owns.
-    young -= {each for each in young if each.escaped and each.space is Space.HEAP and each.container is None}
+    young -= {each for each in young if each.is_out_of_hand and each.space is Space.HEAP and each.container is None}
     young -= {place.region for place, _, _ in m.temporaries}
     pending: list[Region] = [region for region in cells if region not in young]
     pending += [pointer.region for pointer in pointers_in(result)]

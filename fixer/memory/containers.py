@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from fixer.ir import nodes
-from fixer.ir.known_types import SMART_POINTERS, VECTORS
+from fixer.ir.known_types import MAPS, SMART_POINTERS, VECTORS
 from fixer.ir.nodes import Construct, Expr, ExternalCall, Transfer
 from fixer.ir.types import UNKNOWN as UNKNOWN_TYPE
 from fixer.ir.types import Form, Type, pointer_to
@@ -11,20 +13,38 @@ from fixer.memory import (
     allocation,
     arithmetic,
     cells,
-    deleters,
     evaluation,
-    invocation,
     library_calls,
+    maps,
     objects,
+    ownership,
+    products,
+    smart_pointers,
+    texts,
     variables,
 )
 from fixer.memory.events import Allocate
 from fixer.memory.machine import Machine, first_element, is_composite, member_of
-from fixer.memory.state import pointers_in
-from fixer.memory.values import DATA, FILL, LENGTH, UNDEFINED, UNKNOWN, Aggregate, Pointer, Region, Space, Value
+from fixer.memory.state import Cells, pointers_in
+from fixer.memory.values import (
+    DATA,
+    FILL,
+    LENGTH,
+    UNDEFINED,
+    UNKNOWN,
+    Aggregate,
+    Key,
+    Marker,
+    Pointer,
+    Ratio,
+    Region,
+    Space,
+    Value,
+)
 from fixer.symbolic import operations
 from fixer.symbolic.numbers import ONE, ZERO, Num, literal, opaque
 
+MAX_SEPARATE_PASSES = 8
 _RESERVED = "#reserved"
 _POINTER = pointer_to(UNKNOWN_TYPE)
 _READ_ONLY = frozenset({"capacity", "max_size", "find", "count", "substr", "compare", "str", "use_count", "good"})
@@ -60,7 +80,13 @@ def construct(m: Machine, place: Pointer, expression: Construct) -> None:
     elif type_.family in VECTORS and type_.target is not None and not m.on_device:
         _construct_vector(m, place, expression, type_.target)
     elif type_.family in SMART_POINTERS:
-        _adopt(m, place, type_, arguments, expression)
+        smart_pointers.adopt(m, place, type_, arguments, expression)
+    elif type_.family == "string" and len(arguments) == 1 and arguments[0].type.is_address:
+        text = evaluation.value(m, arguments[0])
+        m.access(text, arguments[0], None, writes=False, reads=True, certain=False)
+        m.poke(place, texts.string_of(texts.number_of(text)), type_)
+    elif type_.family == "function" and len(arguments) == 1:
+        m.poke(place, evaluation.value(m, arguments[0]), type_)
     elif type_.family == "device_ptr" and arguments:
         m.poke(place, evaluation.value(m, arguments[0]), _POINTER)
     else:
@@ -68,18 +94,6 @@ def construct(m: Machine, place: Pointer, expression: Construct) -> None:
             m, ExternalCall("", None, [], expression.at, at=expression.at, type=type_), None, arguments
         )
         cells.forget(m.state, place)
-
-
-def _adopt(m: Machine, place: Value, type_: Type, arguments: list[Expr], expression: Expr) -> None:
-    held = (
-        m.identified(evaluation.value(m, arguments[0]), pointer_to(type_.target or UNKNOWN_TYPE)) if arguments else ZERO
-    )
-    if arguments and arguments[0].type.form is Form.POINTER:
-        deleters.note(m, type_, held, arguments, expression)
-    for pointer in pointers_in(held):
-        # When its deleter releases it is not followed.
-        pointer.region.escaped = True
-    m.poke(member_of(place, DATA), held, _POINTER)
 
 
 def _construct_vector(m: Machine, place: Value, expression: Construct, element: Type) -> None:
@@ -133,6 +147,8 @@ def transfer(m: Machine, place: Value, source: Value, type_: Type, expression: E
     origin_type = origin.value.type if isinstance(origin, nodes.Assign) else origin.type
     moves = how is Transfer.MOVE and (origin_type.family == type_.family or origin_type.family not in VECTORS)
     if type_.family not in VECTORS or moves or m.on_device:
+        if moves and type_.family in SMART_POINTERS:
+            m.poke(member_of(source, DATA), ZERO, _POINTER)
         m.poke(place, contents, type_)
         return
     old = m.peek(member_of(source, DATA), _POINTER)
@@ -144,44 +160,20 @@ def transfer(m: Machine, place: Value, source: Value, type_: Type, expression: E
 
 
 def destroy(m: Machine, place: Pointer, type_: Type, expression: Expr) -> None:
-    held = cells.load(m.state, place.field(DATA))
-    element = type_.target or UNKNOWN_TYPE
-    if element.record is None and element.family not in (*SMART_POINTERS, *VECTORS):
+    if type_.family in SMART_POINTERS and smart_pointers.destroy(m, place, type_, expression):
         return
-    if objects.needs_destruction(element) or (element.record and element.record.is_polymorphic):
+    element, is_product = type_.target or UNKNOWN_TYPE, type_.family in products.FAMILIES
+    if is_product or objects.needs_destruction(element) or (element.record and element.record.is_polymorphic):
         # Which elements exist, and who else shares them, is not followed; what they own is left unjudged.
-        pending, seen = [each.region for each in pointers_in(held)], set[Region]()
+        if is_product:
+            ownership.leave_to_container(m, place)
+        pending, seen = [each.region for each in pointers_in(cells.snapshot(m.state, place))], set[Region]()
         while pending:
             for value in m.state.cells_of(pending.pop()).values():
                 for region in {each.region for each in pointers_in(value)} - seen:
                     region.escaped = True
                     seen.add(region)
                     pending.append(region)
-
-
-def make_smart_pointer(m: Machine, expression: ExternalCall) -> Value:
-    element = expression.type.target or UNKNOWN_TYPE
-    made = expression.type_arguments[0]
-    is_array = isinstance(made, Type) and made.form is Form.ARRAY
-    count = m.identified(evaluation.value(m, expression.arguments[0]), objects.COUNT) if is_array else ONE
-    extent = count * m.model.size_of(element) if isinstance(count, Num) else None
-    # `make_unique` calls a class's own `operator new`, which may give any kind of memory; `make_shared` does not.
-    record = element.record if expression.name == "make_unique" else None
-    own_new = record.find("operatornew[]" if is_array else "operatornew") if record else None
-    pointer: Value
-    if own_new and (functions := own_new[0].methods(own_new[1][0].name)):
-        given = invocation.invoke(m, functions[0], UNKNOWN, [extent or UNKNOWN], expression, [expression])
-        pointer = m.identified(given, pointer_to(element))
-    elif own_new or (record is not None and not record.is_complete):
-        pointer = m.unknown_pointer()
-    else:
-        pointer = allocation.allocate(m, expression, expression.name, extent, element, None, ZERO)
-    for held in pointers_in(pointer) if own_new else ():
-        # The class's own `operator delete`, which is not followed, releases it.
-        held.region.escaped = True
-    if not is_array:
-        objects.initialize(m, pointer, expression.arguments[0], element)
-    return Aggregate({(DATA,): pointer, (FILL,): UNKNOWN})
 
 
 def _length(m: Machine, vector: Value) -> Value:
@@ -202,9 +194,31 @@ def lose_length(m: Machine, vector: Pointer) -> None:
     set_length(m, vector, length if isinstance(length, Num) else None)
 
 
-def elements(m: Machine, sequence: Expr) -> tuple[Value, Num | None]:
-    """The first element and the length of an array or container."""
-    place, type_ = variables.as_place(evaluation.place(m, sequence)), sequence.type
+def elements(m: Machine, sequence: Expr) -> tuple[Value | list[Pointer], Num | None]:
+    """The first element and the length of an array or container; or each of a few that hold more than numbers."""
+    place = variables.as_place(evaluation.place(m, sequence))
+    is_affordable = not m.on_device and 2 * m.steps < m.budget and sum(bool(each.out_of) for each in m.loops) < 2
+    entries = maps.listed(m, place) if sequence.type.family in MAPS and is_affordable else None
+    if entries is not None and len(entries) <= MAX_SEPARATE_PASSES:
+        return entries, None
+    first, length = _extent(m, place, sequence)
+    count = length.value if length is not None and is_affordable else None
+    if count and count <= MAX_SEPARATE_PASSES and type(first) is Pointer and first.key[-1:] == (0,):
+        each = [Pointer(first.region, (*first.path[:-1], literal(position)), None) for position in range(count)]
+        held = m.state.cells_of(first.region)
+        if all(_is_told_apart(held, element.key) for element in each):
+            return each, None
+    return first, length
+
+
+def _is_told_apart(held: Cells, element: Key) -> bool:
+    """A list of numbers is summed up well as it is."""
+    own = {key: value for key, value in held.items() if key[: len(element)] == element and key[-1] != FILL}
+    return bool(own) and type(own.get(element)) not in (Num, Marker, Ratio)
+
+
+def _extent(m: Machine, place: Value, sequence: Expr) -> tuple[Value, Num | None]:
+    type_ = sequence.type
     if isinstance(sequence, Construct) and type_.form is Form.UNKNOWN:
         return first_element(place), literal(len(sequence.arguments))
     if type_.form is Form.ARRAY or type_.family == "array":
@@ -246,12 +260,12 @@ def call_method(m: Machine, expression: ExternalCall, receiver: Expr) -> Value:
     if name == "~":
         place = evaluation.place(m, receiver)
         objects.destroy(m, place, objects.dynamic_type(m, place, type_), expression)
+    elif type_.family in MAPS and type_.target is not None:
+        return maps.call_method(m, expression, receiver)
     elif type_.family == "device_ptr" and name == "get":
         return evaluation.value(m, receiver)
-    elif type_.family in SMART_POINTERS and name in ("get", "release"):
-        return m.peek(member_of(evaluation.place(m, receiver), DATA), expression.type)
-    elif type_.family in SMART_POINTERS and name == "reset":
-        _adopt(m, evaluation.place(m, receiver), type_, expression.arguments, expression)
+    elif type_.family in SMART_POINTERS and name in ("get", "release", "reset"):
+        return smart_pointers.call_method(m, expression, receiver)
     elif type_.form is Form.ARRAY or type_.family == "array" or (type_.family in VECTORS and type_.target):
         return _sequence_method(m, expression, receiver)
     elif name not in _READ_ONLY and not (type_.family == "string" and name in ("size", "length", "empty")):
@@ -263,6 +277,8 @@ def call_method(m: Machine, expression: ExternalCall, receiver: Expr) -> Value:
 
 def _text_of(m: Machine, expression: ExternalCall, string: Expr) -> Value:
     place = evaluation.place(m, string)
+    if expression.name == "data" and not string.type.const:
+        texts.lose(m, place)
     known = m.peek(member_of(place, DATA), UNKNOWN_TYPE)
     if isinstance(known, Pointer):
         return known
@@ -321,8 +337,12 @@ def _resize(m: Machine, expression: ExternalCall, vector: Pointer, type_: Type, 
         array = cells.whole_array(first)
         if length != ZERO and cells.load(m.state, vector.field(_RESERVED)) == ZERO:
             objects.relocate(m, Pointer(array.region, (*array.path, opaque()), None), element, expression)
-        listed = not m.loops and length.value is not None and length.value < cells.MAX_LISTED_ELEMENTS
-        slot = Pointer(array.region, (*array.path, length), None) if listed else objects.every_element(array)
+        listed = (
+            all(each.out_of for each in m.loops)
+            and length.value is not None
+            and length.value < cells.MAX_LISTED_ELEMENTS
+        )
+        slot = Pointer(array.region, (*array.path, length), None) if listed else _past_the_listed(m, array)
         objects.initialize(m, slot, arguments[0], element, purpose="element")
         m.access(slot, expression, None, writes=True, reads=False, certain=array.region.space is Space.HEAP)
         new = length + ONE
@@ -331,3 +351,11 @@ def _resize(m: Machine, expression: ExternalCall, vector: Pointer, type_: Type, 
     m.poke(vector.field(LENGTH), new, objects.COUNT)
     set_length(m, vector, new if isinstance(new, Num) else None)
     return True
+
+
+def _past_the_listed(m: Machine, array: Pointer) -> Pointer:
+    """Each element that a loop adds, after those that were added one by one."""
+    numbers = (key[0] for key in m.state.cells_of(array.region) if key and type(key[0]) is int)
+    every = objects.every_element(array)
+    first = literal(max(numbers, default=-1) + 1)
+    return Pointer(array.region, (*array.path, first + cast(Num, every.path[-1])), None)

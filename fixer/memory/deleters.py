@@ -15,29 +15,34 @@ from fixer.memory.machine import Machine
 from fixer.memory.values import UNKNOWN, Code, Value
 
 
-def note(m: Machine, type_: Type, held: Value, arguments: list[Expr], adoption: Expr) -> None:
+def note(m: Machine, type_: Type, held: Value, arguments: list[Expr], adoption: Expr) -> str:
+    """The name of that call, if it is certain."""
     if m.on_device or m.trial is not None or not m.state.targets(held):
-        return
+        return ""
     given = arguments[1] if len(arguments) > 1 else None
     named = given.operand if isinstance(given, nodes.Address) else given
     if isinstance(named, nodes.ExternalName):
         api = named.name.removeprefix("std::").removeprefix("::")
         if api in RELEASERS or api == "free":
             m.emit(Deletion(m.site(), named, m.state.copy(), api, m.operand(arguments[0], held), adoption))
-        return
+            return api
+        return ""
     deleter = given.type if given else type_.arguments[1] if len(type_.arguments) > 1 else None
     if not isinstance(deleter, Type):
-        return
+        return "delete"
     events: list[Event] = []
     outer, m.state, m.trial = m.state, m.state.copy(), events
     _call(m, deleter, named, held, arguments[0], adoption)
     m.state, m.trial = outer, None
+    api = ""
     for each in events:
         if type(each) is not Release or each.operand.targets != outer.targets(held):
             continue
         # Under a test that is still open, the deleter may be telling the kinds of memory apart.
         if all(map(outer.decide, each.site.facts)) and not _uses_globals(each, m.frame):
             m.emit(Deletion(each.site, each.expression, each.state, each.api, each.operand, adoption))
+            api = each.api
+    return "" if api == "delete" else api
 
 
 def _uses_globals(release: Release, adopter: Frame) -> bool:

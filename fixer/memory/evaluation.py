@@ -8,7 +8,8 @@ from typing import Any
 from fixer.ir import nodes
 from fixer.ir.nodes import Expr
 from fixer.ir.types import Form, Type
-from fixer.memory import arithmetic, invocation, launching, objects, variables
+from fixer.memory import arithmetic, closures, invocation, launching, objects, products, texts, variables
+from fixer.memory.cells import UNKNOWN_CELLS
 from fixer.memory.events import Overflow, Store
 from fixer.memory.indices import Compared, Computed
 from fixer.memory.machine import Machine, give_type, is_composite, member_of, truth_of
@@ -123,6 +124,9 @@ def _binary(m: Machine, expression: nodes.Binary) -> Value:
         elif operator == "*" and expression.type.size == 4 and m.launch is not None and m.has_huge_buffer:
             m.emit(Overflow(m.site(), expression, result))
         return result
+    if operator in ("==", "!=") and "string" in (expression.left.type.family, expression.right.type.family):
+        same = texts.are_equal(left, right)
+        return ONE - same if operator == "!=" and type(same) is Num else same
     if operator == ">>" and expression.left.type.form is not Form.INTEGER and isinstance(expression.right, _LVALUES):
         # Read from a stream.
         read = arithmetic.outside_input(expression.right.at.text, expression.right.type)
@@ -185,6 +189,8 @@ def _choose(m: Machine, expression: nodes.Conditional, evaluate: Callable[[Machi
 
 def _assign(m: Machine, expression: nodes.Assign) -> Value:
     target = expression.target
+    if type(target) is nodes.ExternalCall and (tied := products.tied(target)):
+        return products.assign_tied(m, expression, tied)
     if is_composite(target.type) and not expression.operator:
         return objects.assign(m, expression)
     new = value(m, expression.value)
@@ -238,7 +244,8 @@ def _real(m: Machine, expression: nodes.Real) -> Value:
 
 def _text(m: Machine, expression: nodes.Text) -> Value:
     space = Space.UNKNOWN if m.on_device else Space.STATIC
-    return Pointer(Region(space, None, expression.type.pointee, None, m.tick, None, {("#fill",): UNKNOWN}), (ZERO,))
+    region = Region(space, None, expression.type.pointee, born=m.tick, initial=UNKNOWN_CELLS, literal=expression)
+    return Pointer(region, (ZERO,))
 
 
 def _call(m: Machine, expression: nodes.Call) -> Value:
@@ -269,7 +276,7 @@ _EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {
     nodes.Name: _name,
     nodes.ExternalName: _external_name,
     nodes.FunctionName: lambda m, e: Code(e.function, e, m.on_device),
-    nodes.Lambda: lambda m, e: Code(e.function, e, m.on_device, m.frame),
+    nodes.Lambda: lambda m, e: closures.create(m, e),
     nodes.This: lambda m, e: m.frame.this,
     nodes.Member: _member,
     nodes.Index: lambda m, e: m.load(place(m, e), e),

@@ -39,6 +39,8 @@ class Frame(Struct, eq=False):
     captures: Frame | None = None
     places: dict[Variable, Place] = {}
     depth: int = 0
+    # For a lambda, the places of what it captured by value.
+    copies: dict[Variable, Pointer] = {}
 
     def __repr__(self) -> str:
         return f"Frame({self.function})"
@@ -52,6 +54,8 @@ class Iteration(Struct, eq=False):
     counter: Symbol
     is_repeat: bool
     first_tick: int
+    # For a short list, whose elements each get a pass of their own: how many there are.
+    out_of: int | None = None
 
 
 class Site(Struct, eq=False):
@@ -268,7 +272,7 @@ class ObjectCopy(Event):
 
     record: Record
     transfer: Transfer
-    # `launch`, `argument`, `growth`, `repeat`, `element`, `assignment` or `variable`.
+    # `launch`, `argument`, `growth`, `repeat`, `element`, `assignment`, `capture` or `variable`.
     purpose: str
     source: Pointer
     # The memory that the destructors of both objects would release, and the release that would come second.

@@ -131,7 +131,9 @@ def _only_if(state: State, gate: Num) -> State:
 
 def leave(m: Machine, target: Exit, result: Value = UNKNOWN, is_throw: bool = False) -> None:
     statement = m.statement
+    m.results.append(result)
     unwind(m, target.cleanup_depth)
+    m.results.pop()
     if not m.state.dead:
         m.statement = statement
         if target is m.activation.returns or is_throw:

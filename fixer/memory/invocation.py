@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from fixer.ir import nodes
+from fixer.ir import construction, nodes
 from fixer.ir.functions import Body, Function
 from fixer.ir.known_types import is_grid_group
 from fixer.ir.nodes import Expr
+from fixer.ir.overloads import is_lvalue
 from fixer.ir.types import Form, Type
 from fixer.memory import (
     cells,
@@ -74,6 +75,15 @@ def _dispatch(m: Machine, expression: nodes.Call, this: Place) -> list[Function]
     )
 
 
+def converted(m: Machine, function: Function, arguments: list[Expr]) -> list[Expr]:
+    """Where the callee is held in a variable, only the run knows which arguments are copied."""
+    passed = list(arguments)
+    for position, type_ in enumerate(function.parameter_types[: len(passed)]):
+        if objects.needs_destruction(type_):
+            passed[position] = construction.convert(m.frame.body.scope, passed[position], type_)
+    return passed
+
+
 def bind(m: Machine, function: Function, arguments: list[Expr], purpose: str = "argument") -> list[Value]:
     """Evaluate arguments: to a place for a reference or an object, else to a value."""
     bound: list[Value] = []
@@ -82,6 +92,9 @@ def bind(m: Machine, function: Function, arguments: list[Expr], purpose: str = "
         type_ = types[position] if position < len(types) else argument.type
         if type_.form is Form.REFERENCE:
             bound.append(variables.as_place(evaluation.place(m, argument)))
+        elif position >= len(types) - 1 and function.has_open_references and is_lvalue(argument):
+            m.escape(evaluation.place(m, argument), argument)
+            bound.append(UNKNOWN)
         elif objects.needs_destruction(type_):
             place = variables.new_place(m, type_)
             objects.initialize(m, place, argument, type_, purpose=purpose, parameter=(function, position))
@@ -98,18 +111,19 @@ def invoke(
     bound: list[Value],
     expression: Expr,
     arguments: list[Expr],
-    captures: Frame | None = None,
+    closure: Code | None = None,
 ) -> Value:
     if m.state.dead:
         return UNKNOWN
     body = function.body(m.on_device) if _may_enter(m, function) else None
     if body is None:
+        m.escape(closure or UNKNOWN, expression)
         return call_unseen(m, function, this, bound, expression)
     caller = m.frame
-    frame = Frame(function, body, m.on_device, caller, expression, arguments, m.statement, this, captures)
+    frame = Frame(function, body, m.on_device, caller, expression, arguments, m.statement, this)
     frame.depth = caller.depth + 1
-    if captures is not None:
-        frame.this = captures.this
+    if closure is not None and closure.frame is not None:
+        frame.captures, frame.this, frame.copies = closure.frame, closure.frame.this, dict(closure.copies)
     return enter(m, frame, bound)
 
 
@@ -223,14 +237,17 @@ def forget_globals(m: Machine, expression: Expr) -> None:
 
 
 def call_indirect(m: Machine, expression: nodes.IndirectCall) -> Value:
-    options = m.state.options(evaluation.value(m, expression.callee))
+    callee = evaluation.value(m, expression.callee)
+    options = m.state.options(callee)
     callees = tuple(each for each in options if isinstance(each, Code))
     if callees and m.on_device:
         m.emit(PointerCall(m.site(), expression, callees))
     if len(callees) == len(options) == 1:
         function = callees[0].function
-        bound = bind(m, function, expression.arguments)
-        return invoke(m, function, UNKNOWN, bound, expression, expression.arguments, callees[0].frame)
+        bound = bind(m, function, converted(m, function, expression.arguments))
+        result = invoke(m, function, UNKNOWN, bound, expression, expression.arguments, callees[0])
+        return m.peek(result, function.return_type.plain) if function.return_type.form is Form.REFERENCE else result
+    m.escape(callee, expression, writes=False)
     library_calls.call_unknown(m, expression, None, expression.arguments)
     forget_globals(m, expression)
     return UNKNOWN

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fixer.ir import construction, nodes
+from fixer.ir import nodes
 from fixer.ir.functions import Function
 from fixer.ir.nodes import Expr
 from fixer.ir.types import UNKNOWN as UNKNOWN_TYPE
@@ -29,22 +29,15 @@ def _kernel(m: Machine, value: Value) -> Function | None:
     return value.function if isinstance(value, Code) and value.function.is_kernel else None
 
 
-def _passed(m: Machine, kernel: Function, launch: nodes.Launch) -> list[Expr]:
-    """Where the kernel is held in a variable, only the run knows which arguments are copied."""
-    passed = list(launch.arguments)
-    for position, type_ in enumerate(kernel.parameter_types[: len(passed)]):
-        if not isinstance(launch.kernel, nodes.FunctionName) and objects.needs_destruction(type_):
-            passed[position] = construction.convert(m.frame.body.scope, passed[position], type_)
-    return passed
-
-
 def launch_expression(m: Machine, expression: nodes.Launch) -> Value:
     shape = [m.operand(each, evaluation.value(m, each)) for each in expression.configuration]
     kernel = _kernel(m, evaluation.value(m, expression.kernel))
     if kernel is None or m.on_device:
         values = [evaluation.value(m, each) for each in expression.arguments]
     else:
-        values = invocation.bind(m, kernel, _passed(m, kernel, expression), purpose="launch")
+        is_named = isinstance(expression.kernel, nodes.FunctionName)
+        passed = expression.arguments if is_named else invocation.converted(m, kernel, expression.arguments)
+        values = invocation.bind(m, kernel, passed, purpose="launch")
     arguments = [m.operand(each, value) for each, value in zip(expression.arguments, values, strict=True)]
     if len(shape) < 2 or m.on_device:
         for argument in arguments:

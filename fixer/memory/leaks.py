@@ -17,7 +17,9 @@ def _candidates(m: Machine, regions: list[Region]) -> list[Region]:
         return []
     state = m.state
     live = (
-        each for each in regions if each in state.cells and not (each.escaped or each.spoiled) and state.is_live(each)
+        each
+        for each in regions
+        if each in state.cells and not (each.is_out_of_hand or each.spoiled) and state.is_live(each)
     )
     return [each for each in live if each.many or not any(_is_blurred(state, place) for place, _ in homes_of(each))]
 
@@ -35,10 +37,8 @@ def _report(m: Machine, region: Region, loss: Loss) -> None:
 
 def _is_destroyed_unseen(holder: Region) -> bool:
     """The destructors of statics, and of what a smart pointer holds, are not followed."""
-    record = holder.type.element.record
-    is_unseen = holder.space is Space.STATIC or holder.escaped or holder.container is not None
-    is_made = holder.allocation is not None and holder.allocation.api.startswith("make_")
-    return record is not None and (is_unseen or is_made) and objects.needs_destruction(record.type)
+    is_unseen = holder.space is Space.STATIC or holder.is_out_of_hand or holder.container is not None
+    return is_unseen and objects.needs_destruction(holder.type)
 
 
 def check_return(m: Machine, result: Value) -> None:

@@ -6,10 +6,20 @@ import re
 from collections.abc import Callable
 
 from fixer.ir import nodes
+from fixer.ir.known_types import TAKES_REFERENCES
 from fixer.ir.nodes import Expr, ExternalCall
 from fixer.ir.types import UNKNOWN as UNKNOWN_TYPE
 from fixer.ir.types import Form
-from fixer.memory import allocation, arithmetic, cells, containers, copying, evaluation, invocation, objects
+from fixer.memory import (
+    allocation,
+    arithmetic,
+    cells,
+    closures,
+    copying,
+    evaluation,
+    objects,
+    smart_pointers,
+)
 from fixer.memory.events import Operand
 from fixer.memory.machine import Machine, is_composite
 from fixer.memory.state import pointers_in
@@ -42,7 +52,7 @@ def call(m: Machine, expression: ExternalCall) -> Value:
     if name in ("swap", "exchange") and len(expression.arguments) == 2:
         return _swap(m, expression)
     if name in ("make_unique", "make_shared") and expression.type.target is not None:
-        return containers.make_smart_pointer(m, expression)
+        return smart_pointers.make(m, expression)
     handler = _HANDLERS.get(name)
     if handler is None:
         if name.startswith("atomic") and expression.arguments:
@@ -65,6 +75,7 @@ def call_unknown(m: Machine, expression: Expr, receiver: Expr | None, arguments:
     name = getattr(expression, "name", "")
     # A macro or function from outside the project that is given a plain variable nearly always takes its value.
     takes_references = getattr(expression, "in_project", True) or "::" in name or receiver is not None
+    takes_references |= name in TAKES_REFERENCES
     keeps = not name.startswith(("thrust::", "cub::", "nccl", "MPI_", "npp"))
     for argument in [receiver, *arguments] if receiver else arguments:
         is_lvalue = isinstance(argument, (nodes.Name, nodes.Member, nodes.Index)) and not argument.type.const
@@ -77,29 +88,11 @@ def call_unknown(m: Machine, expression: Expr, receiver: Expr | None, arguments:
             continue
         held = evaluation.value(m, argument)
         if isinstance(held, Code) and held.function.is_lambda:
-            _run_callback(m, held, expression)
+            closures.run_callback(m, held, expression)
         m.escape(held, expression, writes=not argument.type.pointee.const, keeps=keeps)
     if not keeps or "ync" in name or (takes_references and "chrono" not in name):
         m.state.pending = ()
     return UNKNOWN
-
-
-def _run_callback(m: Machine, callback: Code, expression: Expr) -> None:
-    """A library may run the lambda any number of times, so what it assigns is unknown afterwards."""
-    body = callback.function.body(m.on_device)
-    if body is None or callback.frame is None:
-        return
-    if "device" not in callback.function.spaces and not m.on_device:
-        outer = m.state.copy()
-        invocation.invoke(m, callback.function, UNKNOWN, [], expression, [], callback.frame)
-        m.state = outer
-    for node in nodes.walk(body.block):
-        if isinstance(node, nodes.Name) and node.variable in callback.frame.places:
-            place = callback.frame.places[node.variable]
-            changed = any(body.block.at.holds(write.at) for write in node.variable.writes)
-            m.escape(place if changed or is_composite(node.type) else m.peek(place, node.type), expression)
-            if node.type.form is Form.ARRAY:
-                m.escape(place, expression)
 
 
 def _assert(m: Machine, condition: Expr) -> Value:
@@ -197,7 +190,7 @@ def _touch(m: Machine, expression: ExternalCall, operands: Operands) -> Value:
             copying.lose(m, operand)
     for operand in operands:
         if isinstance(operand.value, Code):
-            _run_callback(m, operand.value, expression)
+            closures.run_callback(m, operand.value, expression)
     return arithmetic.advance(m, operands[0].value, UNKNOWN, UNKNOWN_TYPE) if "_element" in expression.name else UNKNOWN
 
 

@@ -20,9 +20,13 @@ _AUTOMATIC = (Space.STACK, Space.STATIC, Space.SYMBOL, Space.SHARED)
 
 
 class Deletion(Release):
-    """The release that a smart pointer's deleter will make, at a time that is not followed."""
+    """The release that a smart pointer's deleter will make, as judged when the memory is adopted."""
 
     adoption: Expr
+
+
+class Expiry(Release):
+    """The last smart pointer to the memory dies. `expression` made that pointer."""
 
 
 def releasers(region: Region, settings: Settings) -> tuple[str, ...] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import partial, reduce
 
 from fixer.ir import nodes
 from fixer.ir.nodes import Assign, Binary, Expr, Loop, Name, Variable
@@ -26,7 +26,11 @@ def run_loop(m: Machine, loop: Loop) -> None:
     if loop.condition is not None and loop.condition.constant == ZERO:
         _once(m, loop)
     elif not m.state.dead:
-        _Summary(m, loop).run()
+        first, length = (UNKNOWN, None) if loop.sequence is None else containers.elements(m, loop.sequence)
+        if isinstance(first, list):
+            _one_by_one(m, loop, first)
+        else:
+            _Summary(m, loop, first, length).run()
 
 
 def _once(m: Machine, loop: Loop) -> None:
@@ -44,6 +48,43 @@ def _run_body(m: Machine, loop: Loop, breaks: Exit, continues: Exit) -> None:
     m.activation.breaks.pop()
     m.activation.continues.pop()
     m.statement = loop
+
+
+def _bind_item(m: Machine, loop: Loop, element: Value) -> None:
+    item = loop.item
+    if item is None or loop.sequence is None:
+        return
+    m.access(element, loop.sequence, None, writes=False, reads=True)
+    if item.type.form is Form.REFERENCE:
+        m.frame.places[item] = variables.as_place(element)
+    else:
+        known = m.frame.places.get(item)
+        place = known if isinstance(known, Pointer) else variables.new_place(m, item.type, item)
+        m.frame.places[item] = place
+        if is_composite(item.type):
+            objects.copy_object(m, place, element, item.type, loop.sequence, "variable")
+            if objects.needs_destruction(item.type):
+                m.activation.cleanups.append((place, item.type, loop.sequence))
+        else:
+            m.poke(place, m.identified(m.peek(element, item.type), item.type, item.name), item.type)
+    variables.place_bindings(m, item)
+
+
+def _one_by_one(m: Machine, loop: Loop, elements: list[Pointer]) -> None:
+    breaks = Exit(len(m.activation.cleanups))
+
+    def run(element: Pointer, continues: Exit) -> None:
+        _bind_item(m, loop, element)
+        _run_body(m, loop, breaks, continues)
+
+    for element in elements:
+        if not m.state.dead:
+            counter, continues = Symbol("iteration", Kind.COUNTER, limit=ONE), Exit(breaks.cleanup_depth)
+            m.loops += (Iteration(loop, m.frame, counter, False, m.tick, len(elements)),)
+            execution.scoped(m, loop, partial(run, element, continues))
+            m.state = reduce(merge, [*(state for state, _ in continues.paths), m.state])
+            m.loops = m.loops[:-1]
+    m.state = reduce(merge, [*(state for state, _ in breaks.paths), m.state])
 
 
 def _is_invariant(expression: Expr, written: dict[Variable, list[Expr]]) -> bool:
@@ -73,7 +114,7 @@ def _stride(loop: Loop, variable: Variable, writes: list[Expr]) -> tuple[str, Ex
 
 
 class _Summary:
-    def __init__(self, m: Machine, loop: Loop) -> None:
+    def __init__(self, m: Machine, loop: Loop, sequence: Value, trips: Num | None) -> None:
         self.m = m
         self.loop = loop
         self.written: dict[Variable, list[Expr]] = {}
@@ -83,15 +124,13 @@ class _Summary:
         # Variables that move by a fixed step: their place, first value and step.
         self.strides: dict[Variable, tuple[Pointer, Value, Value]] = {}
         self.scrambled: list[tuple[Variable, Pointer]] = []
-        self.sequence: Value = UNKNOWN
-        self.trips: Num | None = None
+        self.sequence = sequence
+        self.trips = trips
         self.breaks = Exit(len(m.activation.cleanups))
 
     def run(self) -> None:
         m, loop = self.m, self.loop
         self._classify()
-        if loop.sequence is not None:
-            self.sequence, self.trips = containers.elements(m, loop.sequence)
         if self.trips is not None and self.trips.value == 0:
             return
         before, exits = m.state.copy(), len(m.activation.returns.paths)
@@ -204,21 +243,8 @@ class _Summary:
 
     def _body(self, counter: Symbol, continues: Exit) -> None:
         m, item = self.m, self.loop.item
-        if item is not None and self.loop.sequence is not None:
-            element = arithmetic.advance(m, self.sequence, of(counter), item.type.plain)
-            m.access(element, self.loop.sequence, None, writes=False, reads=True)
-            if item.type.form is Form.REFERENCE:
-                m.frame.places[item] = variables.as_place(element)
-            else:
-                known = m.frame.places.get(item)
-                place = known if isinstance(known, Pointer) else variables.new_place(m, item.type, item)
-                m.frame.places[item] = place
-                if is_composite(item.type):
-                    objects.copy_object(m, place, element, item.type, self.loop.sequence, "variable")
-                    if objects.needs_destruction(item.type):
-                        m.activation.cleanups.append((place, item.type, self.loop.sequence))
-                else:
-                    m.poke(place, m.identified(m.peek(element, item.type), item.type, item.name), item.type)
+        if item is not None:
+            _bind_item(m, self.loop, arithmetic.advance(m, self.sequence, of(counter), item.type.plain))
         _run_body(m, self.loop, self.breaks, continues)
 
     def _changes(self, before: State, start_tick: int) -> list[tuple[Region, Key, Value, Value]]:
@@ -274,8 +300,11 @@ class _Summary:
                 current = old + (once - old) * self.trips
                 if key[-1:] == (LENGTH,):
                     containers.set_length(m, Pointer(region, cells.steps_of(key[:-1])), current)
-            elif current != once:
-                current = widened
+            elif current not in (once, widened):
+                # Not `widened`, which is what the second pass began with, and sized its buffers by.
+                current = opaque() if type(widened) is Num else widened
+                if key[-1:] == (LENGTH,) and type(current) is Num:
+                    containers.set_length(m, Pointer(region, cells.steps_of(key[:-1])), current)
         elif not any(pointer.region.born > start_tick for pointer in pointers_in(current)):
             # Pointers that trade places: which is where depends on the number of iterations.
             current = join(None, join(None, once, current), old) if current != once else current

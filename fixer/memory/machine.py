@@ -25,7 +25,7 @@ from fixer.memory.events import (
     TypePun,
 )
 from fixer.memory.footprints import may_collide
-from fixer.memory.state import State, join, pointers_in
+from fixer.memory.state import State, codes_in, join, pointers_in
 from fixer.memory.values import (
     DEVICE_ONLY,
     EVERY,
@@ -97,6 +97,8 @@ class Machine:
         self.launch: Launch | None = None
         self.statics = run.statics
         self.temporaries: list[tuple[Pointer, Type, Expr]] = []
+        # What the functions that are now destroying their locals will return.
+        self.results: list[Value] = []
         # CUDA allocations made by the host, in order.
         self.allocations: list[Region] = []
         # While set, events go here and nowhere else: the code is being tried, not run.
@@ -276,7 +278,7 @@ class Machine:
     def escape(self, value: Value, expression: Expr, writes: bool = True, keeps: bool = True) -> None:
         """Code that the analysis cannot see gets this value, and may change or keep all that it reaches."""
         seen: set[tuple[Region, Key]] = set()
-        pending = [(pointer, writes) for pointer in pointers_in(value)]
+        pending = [(pointer, writes) for pointer in pointers_in(value)] + self._captured(value)
         while pending:
             pointer, writable = pending.pop()
             whole = cells.whole_array(pointer)
@@ -285,10 +287,23 @@ class Machine:
             seen.add((whole.region, whole.key))
             region = pointer.region
             region.escaped |= keeps
-            pending += [(each, True) for each in pointers_in(cells.snapshot(self.state, whole))]
+            contents = cells.snapshot(self.state, whole)
+            pending += [(each, True) for each in pointers_in(contents)] + self._captured(contents)
             self.access(pointer, expression, None, writable, reads=True, certain=False)
             if writable:
                 cells.forget(self.state, whole)
+
+    def _captured(self, value: Value) -> list[tuple[Pointer, bool]]:
+        """What the lambdas in a value reach, and whether they may change it."""
+        return [
+            (place, is_changed or not _is_scalar(place.region.type))
+            for code in codes_in(value)
+            for place, is_changed in code.reached
+        ]
+
+
+def _is_scalar(type_: Type) -> bool:
+    return type_.is_arithmetic or type_.form is Form.POINTER
 
 
 def give_type(pointer: Pointer, element: Type) -> None:

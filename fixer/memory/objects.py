@@ -6,11 +6,11 @@ from functools import cache
 
 from fixer.ir import nodes
 from fixer.ir.construction import copier, transfer_of
-from fixer.ir.known_types import SMART_POINTERS, VECTORS, parts_of
+from fixer.ir.known_types import MAPS, SMART_POINTERS, VECTORS, parts_of
 from fixer.ir.nodes import Construct, Expr, Transfer
 from fixer.ir.records import Record
 from fixer.ir.types import Form, Type
-from fixer.memory import allocation, cells, containers, evaluation, invocation, ownership, variables
+from fixer.memory import allocation, cells, containers, evaluation, invocation, maps, ownership, products, variables
 from fixer.memory.events import Event, Frame, Store
 from fixer.memory.machine import Machine, is_composite, member_of
 from fixer.memory.values import CLASS, DATA, FILL, UNKNOWN, Aggregate, Built, Pointer, Space, Value
@@ -21,7 +21,9 @@ def needs_destruction(type_: Type) -> bool:
     element = type_.element
     if element.record is not None:
         return _has_destructor(element.record)
-    return element.family in SMART_POINTERS or (element.family in VECTORS and element.target is not None)
+    if element.family in products.FAMILIES:
+        return any(map(needs_destruction, parts_of(element).values()))
+    return element.family in SMART_POINTERS or (element.family in (*VECTORS, *MAPS) and element.target is not None)
 
 
 @cache
@@ -92,14 +94,10 @@ def _construct(m: Machine, place: Pointer, expression: Construct, purpose: str, 
         _construct_record(m, place, expression, type_.record)
     elif type_.form in (Form.ARRAY, Form.UNKNOWN) or type_.family == "array":
         _construct_array(m, place, expression)
-    elif type_.family == "pair" and len(parts_of(type_)) == len(expression.arguments) == 2:
-        for (name, part), item in zip(parts_of(type_).items(), expression.arguments, strict=True):
-            initialize(m, place.field(name), item, part)
-    elif type_.family == "tuple" and type_.target is None:
-        # `std::tuple` shares its family's name with CUDA's vector types, and its items are not followed.
-        for item in expression.arguments:
-            m.escape(evaluation.value(m, item), expression, writes=False)
-        cells.forget(m.state, place)
+    elif type_.family in products.FAMILIES:
+        products.construct(m, place, expression)
+    elif type_.family in MAPS and type_.target is not None and not m.on_device:
+        maps.construct(m, place, expression)
     else:
         containers.construct(m, place, expression)
         if type_.family in SMART_POINTERS and len(expression.arguments) == len(type_.arguments) == 1:
@@ -186,16 +184,21 @@ def copy_object(
     """Build an object from another of its type."""
     argument = expression.arguments[0] if isinstance(expression, Construct) else expression
     m.access(source, argument, m.model.size_of(type_), writes=False, reads=True)
-    _transfer(m, place, source, type_, expression, transfer, assigning=False)
+    take_over(m, place, source, type_, expression, transfer)
     ownership.check_ownership(m, place, source, type_, expression, purpose, transfer, parameter)
 
 
-def _transfer(
-    m: Machine, place: Value, source: Value, type_: Type, expression: Expr, transfer: Transfer, assigning: bool
+def take_over(
+    m: Machine, place: Value, source: Value, type_: Type, expression: Expr, transfer: Transfer, assigning: bool = False
 ) -> None:
     record = type_.record
     if record is None:
-        containers.transfer(m, place, source, type_, expression, transfer)
+        if type_.family in products.FAMILIES:
+            products.transfer(m, place, source, type_, expression, transfer)
+        elif type_.family in MAPS and transfer is Transfer.COPY:
+            maps.copy(m, place, source, type_, expression)
+        else:
+            containers.transfer(m, place, source, type_, expression, transfer)
         return
     written = copier(record, "operator=" if assigning else record.name, transfer)
     if written is not None:
@@ -209,10 +212,10 @@ def _transfer(
             m.poke(member_of(place, CLASS), own_class, _NO_TYPE)
         for base in record.bases:
             if copier(base, "operator=" if assigning else base.name, transfer):
-                _transfer(m, place, source, base.type, expression, transfer, assigning)
+                take_over(m, place, source, base.type, expression, transfer, assigning)
         for name, field in record.fields.items():
             if is_composite(field.type) and (field.type.record or needs_destruction(field.type)):
-                _transfer(
+                take_over(
                     m, member_of(place, name), member_of(source, name), field.type, expression, transfer, assigning
                 )
     if not assigning:
@@ -241,7 +244,7 @@ def try_copy(m: Machine, source: Pointer, type_: Type, expression: Expr, transfe
         outer, m.state = m.state, m.state.copy()
         place = variables.new_place(m, type_)
         m.trial = []
-        _transfer(m, place, source, type_, expression, transfer, assigning=False)
+        take_over(m, place, source, type_, expression, transfer)
         m.trial = None
         ownership.check_ownership(m, place, source, type_, expression, purpose, transfer)
         m.state = outer
@@ -258,7 +261,7 @@ def assign(m: Machine, expression: nodes.Assign) -> Value:
     transfer = transfer_of(expression.value) or Transfer.MOVE
     m.access(source, expression.value, None, writes=False, reads=True)
     m.access(place, expression.target, None, writes=True, reads=False)
-    _transfer(m, place, source, type_, expression, transfer, assigning=True)
+    take_over(m, place, source, type_, expression, transfer, assigning=True)
     ownership.check_ownership(m, place, source, type_, expression, "assignment", transfer)
     for target in m.state.targets(place):
         if target.region.container is not None:

@@ -16,6 +16,7 @@ from fixer.memory.values import (
     UNKNOWN,
     Aggregate,
     Choice,
+    Code,
     Element,
     Key,
     Marker,
@@ -167,6 +168,16 @@ def pointers_in(value: Value) -> Iterator[Pointer]:
     elif type(value) is Aggregate:
         for each in value.cells.values():
             yield from pointers_in(each)
+
+
+def codes_in(value: Value) -> list[Code]:
+    if type(value) is Aggregate:
+        return [
+            code for each in value.cells.values() if type(each) in (Code, Choice, Element) for code in codes_in(each)
+        ]
+    if type(value) is Choice:
+        return codes_in(value.first) + codes_in(value.second)
+    return [value] if type(value) is Code else codes_in(value.value) if type(value) is Element else []
 
 
 def overlap(key: Key, other: Key) -> bool:

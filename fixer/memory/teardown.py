@@ -80,7 +80,9 @@ def forgotten_rows(run: Run) -> Iterator[ForgottenRows]:
             rows.setdefault(each.expression, []).append(each)
     for made in rows.values():
         regions, last = [each.region for each in made], made[-1]
-        if not all(each.many and not (each.escaped or each.spoiled or lifetimes.releases_of(each)) for each in regions):
+        if not all(
+            each.many and not (each.is_out_of_hand or each.spoiled or lifetimes.releases_of(each)) for each in regions
+        ):
             continue
         assert last.destination is not None and last.destination.pointer is not None
         place = last.destination.pointer
@@ -196,7 +198,7 @@ def _judge(run: Run, allocate: Allocate, holder: Holder, place: Pointer, tearing
     later = [each for each in tearing if _are_akin(each.holder, holder) and each.release.site.tick > last]
     sibling = _best([each for each in later if _is_same_object(each, place)])
     found = Forgotten(holder, allocate.expression, allocate.api, [region], allocate.site.frame, sibling)
-    if sibling is not None and not region.escaped:
+    if sibling is not None and not region.is_out_of_hand:
         # Members that trade places may each hold any of a few allocations, which need as many releases.
         state = sibling.release.state
         found.regions = [each.region for each in state.targets(cells.load(state, place))]
@@ -205,7 +207,7 @@ def _judge(run: Run, allocate: Allocate, holder: Holder, place: Pointer, tearing
         return found if region in found.regions and len(releases) < len(found.regions) else None
     if lifetimes.releases_of(region) or not isinstance(holder, Field):
         return None
-    if region.escaped:
+    if region.is_out_of_hand:
         # Unseen code had the object, so the text of the program has to show that nothing else takes the member.
         found.sibling = sibling = _best([each for each in tearing if _are_akin(each.holder, holder)])
         if (

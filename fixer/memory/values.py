@@ -81,9 +81,18 @@ class Region(Struct, eq=False):
     history: list[Event] = []
     # For unknown memory: the symbol that all null tests of a pointer to it share.
     null_test: Num | None = None
+    # The call with which the smart pointer that owns it will release it.
+    releaser: str = ""
+    # The string literal that it is.
+    literal: Expr | None = None
 
     def __repr__(self) -> str:
         return f"<{self.space.name} {self.variable or (self.allocation and self.allocation.expression)}>"
+
+    @property
+    def is_out_of_hand(self) -> bool:
+        """Whether something other than the program's own visible calls may release it."""
+        return self.escaped or bool(self.releaser)
 
 
 class Route(Struct, eq=False):
@@ -150,12 +159,16 @@ class Ratio(Struct, frozen=True):
 
 
 class Code(Struct, frozen=True):
-    """A function's address, taken at `taken`; for a lambda, `frame` holds its captures."""
+    """A function's address, taken at `taken`; for a lambda, `frame` is the call that made it."""
 
     function: Function
     taken: Expr
     on_device: bool
     frame: Frame | None = None
+    # The places of what it captured by value.
+    copies: tuple[tuple[Variable, Pointer], ...] = ()
+    # The place of each outer variable that it uses, and whether it may change that.
+    reached: tuple[tuple[Pointer, bool], ...] = ()
 
 
 class Built(Struct, frozen=True):

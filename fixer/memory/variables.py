@@ -8,7 +8,7 @@ from fixer.ir.types import Form, Type
 from fixer.memory import cells, evaluation, objects
 from fixer.memory.events import Frame, Place
 from fixer.memory.indices import ComputedPart
-from fixer.memory.machine import Machine
+from fixer.memory.machine import Machine, member_of
 from fixer.memory.state import State, pointers_in
 from fixer.memory.values import FILL, UNKNOWN, Choice, Pointer, Region, Space, Value
 from fixer.symbolic.numbers import ZERO, Num
@@ -17,7 +17,7 @@ from fixer.symbolic.numbers import ZERO, Num
 def place_of(m: Machine, variable: Variable) -> Place:
     frame: Frame | None = m.frame
     while frame is not None:
-        found = frame.places.get(variable)
+        found = frame.places.get(variable) or frame.copies.get(variable)
         if found is not None:
             return found
         frame = frame.captures
@@ -64,6 +64,15 @@ def declare(m: Machine, variable: Variable) -> None:
                 m.activation.cleanups.append((place, variable.type, variable.initializer))
             elif m.launch is not None and m.frame is m.launch.frame and variable.name and not variable.writes:
                 _note_parts(m, variable, place, variable.initializer)
+    if variable.bindings:
+        place_bindings(m, variable)
+
+
+def place_bindings(m: Machine, whole: Variable) -> None:
+    """So that a repair can use the names of a structured binding."""
+    for binding in whole.bindings:
+        if binding.part_of is not None and binding.type.form is not Form.REFERENCE:
+            m.frame.places[binding] = member_of(m.frame.places[whole], binding.part_of[1])
 
 
 def _note_parts(m: Machine, variable: Variable, place: Pointer, source: Expr) -> None:

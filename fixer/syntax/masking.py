@@ -19,6 +19,8 @@ _ATTRIBUTES = ("__launch_bounds__", "__align__", "__attribute__", "__declspec", 
 _ARGUMENTS = re.compile(r"\s*\((?:[^()]++|\((?:[^()]++|\((?:[^()]++|\([^()]*+\))*+\))*+\))*+\)")
 _NEW_POINTERS = re.compile(r"new\b[\w\s:<>,()]*?(\*[\s*]*)\[")
 _NEW_CONST = re.compile(r"new\s+(const)\b")
+_DELETE_IN_PARENTHESES = re.compile(r"(?<!operator )delete\s*(\[\s*\])\s*\(")
+_POINTER_PACK = r"(\*[\s*]*)&?\s*\.\.\.\s*\w"
 _SPACED_LAUNCH = re.compile(r"(<\s*<\s*<)([^;]*?)(>\s*>\s*>)(?=\s*\()")
 _NUMBER_TABLE = re.compile(r"[\d,][-+.,\s\dxXa-fA-FuUlL]{2000,}+")
 _CLASS_INSTANTIATION = r"(?:\bextern\s+)?\btemplate\s+(?:class|struct)\s[^;{}]*>\s*;"
@@ -53,6 +55,12 @@ def mask(text: str) -> bytearray:
     for offset in find_word(text, "offsetof"):
         if member := _MEMBER_PATH.match(text, offset):
             masked[member.start(1) : member.end(1)] = b"_" * len(member[1])
+    if "..." in text:
+        for pack in re.finditer(_POINTER_PACK, text):
+            blank(*pack.span(1))
+    for offset in find_word(text, "delete"):
+        if brackets := _DELETE_IN_PARENTHESES.match(text, offset):
+            blank(*brackets.span(1))
     if "template class" in text or "template struct" in text:
         for instantiation in re.finditer(_CLASS_INSTANTIATION, text):
             blank(instantiation.start(), instantiation.end() - 1)

@@ -30,7 +30,7 @@ def find_targets(proposal: Proposal, settings: Settings, options: VerifyOptions,
         if proposal.touched and not (options.build_command or project.is_python):
             raise CudafixError("--run-cmd needs --build-cmd, or it would run a program built without the fixes")
         return [project]
-    scripts = [path for path in sorted({*paths, *proposal.touched}) if path.endswith(PYTHON_SUFFIX)]
+    scripts = [path for path in sorted({*paths, *proposal.touched}) if path.lower().endswith(PYTHON_SUFFIX)]
     targets: list[Target] = [ScriptTarget(settings.root, path) for path in scripts if path not in proposal.deleted]
     if proposal.touched:
         targets = [target for target in targets if any(map(target.reads, proposal.touched))]

@@ -21,7 +21,7 @@ class CommandTarget(Target):
         self.name = options.run_command or options.build_command
         self.selection = select_project(root)
         self.files = {os.path.join(root, name) for name in self.selection.files}
-        self.is_python = bool(touched) and all(path.endswith(PYTHON_SUFFIX) for path in touched)
+        self.is_python = bool(touched) and all(path.lower().endswith(PYTHON_SUFFIX) for path in touched)
         self._folder = os.getcwd() if is_within(os.getcwd(), root) else root
 
     def reads(self, path: str) -> bool:
