@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from fixer.ir.nodes import Expr, Statement, Variable
 from fixer.ir.types import Form
 from fixer.memory import cells
+from fixer.memory.dimensions import coverage_of, grid_indices, locals_of, thread_indices
 from fixer.memory.dimensions import dimensions_of as dimensions
-from fixer.memory.dimensions import grid_indices, locals_of, thread_indices
 from fixer.memory.events import Launch, Run
 from fixer.memory.reaches import Overrun, reaches_in
 from fixer.memory.values import Pointer, Space
@@ -22,6 +22,7 @@ from fixer.repair.type_spelling import spell_type
 from fixer.rewrite import expressions
 from fixer.symbolic.numbers import Kind, Num
 from fixer.symbolic.operations import divide, same_value
+from fixer.syntax.view import Span
 
 
 class KernelSpeller(Speller):
@@ -115,20 +116,33 @@ class Lengths:
         launch = self.launch
         assert launch.kernel is not None and launch.frame is not None
         arguments: dict[Expr, str] = {}
+        written: dict[Span, str] = {}
         for each in sorted((launch, *self.others), key=lambda each: each.site.tick):
             own = ways if each is launch else [_length_in(each, sample.reach.event.expression, index)]
+            if each.expression.at == launch.expression.at and each.kernel is not launch.kernel:
+                own = [*own, *self._covered_like(each, ways)]
             speller = host_speller(self.run, each)
             text = next(filter(None, (speller.try_number(way) for way in own if way is not None)), None)
-            if text is None or arguments.setdefault(each.expression, text) != text:
+            if text is None or written.setdefault(each.expression.at, text) != text:
                 raise NoFix(
                     "the kernel needs the buffer's length, which has no name at one of its launches; pass it in"
                 )
+            arguments[each.expression] = text
         first = next(iter(arguments.values()))
         word = re.fullmatch(r"(?:\w+(?:\.|->))*(?:m_)?([a-z]\w*?)_?", first)
         wanted = [word[1]] if word and len(set(arguments.values())) == 1 else []
         name = self.patch.fresh(launch.frame.body, *wanted, "n", "count", "length")
         add_parameter(self.patch, launch.kernel, f"{self._type(ways[0], first)} {name}", arguments)
         return name
+
+    def _covered_like(self, instance: Launch, ways: Sequence[Num]) -> Iterator[Num]:
+        """Another instance of a generic launch makes other accesses, but its grid is rounded up for its own length."""
+        for ours, theirs, threads in zip(
+            self.launch.grid_sizes, instance.grid_sizes, instance.block_sizes, strict=True
+        ):
+            own, other = coverage_of(ours), coverage_of(theirs)
+            if own and other and threads and same_value(own.length, ways[0]) and same_value(other.divisor, threads):
+                yield other.length
 
     def _type(self, length: Num, text: str) -> str:
         assert self.launch.frame is not None

@@ -152,6 +152,11 @@ class Speller:
                 elif (getter := getter_of(type_.record, field, type_.const)) is not None:
                     value = cells.load(self.state, place.field(name))
                     yield Named(expressions.member(text, f"{getter.name}()"), field.type.plain, value)
+                elif field.type.family in VECTORS:
+                    for asked, part in (("size", LENGTH), ("data", DATA)):
+                        if getter := getter_of(type_.record, field, type_.const, asked):
+                            value = cells.load(self.state, place.field(name).field(part))
+                            yield Named(expressions.member(text, f"{getter.name}()"), getter.return_type, value)
 
     def may_access(self, field: Field) -> bool:
         own, access = self.frame.function.record, field.declaration.access
@@ -304,8 +309,8 @@ def _weight(value: Num) -> int:
     return sum(len(term) + (abs(count) > 1) for term, count in value.terms.items())
 
 
-def getter_of(record: Record, field: Field, needs_const: bool = False) -> Function | None:
-    """A public host method that only returns the member."""
+def getter_of(record: Record, field: Field, needs_const: bool = False, asked: str = "") -> Function | None:
+    """A public host method that only returns the member, or what the member's method `asked` gives."""
     for method in (*record.all_methods, *field.owner.all_methods):
         declaration = method.declaration
         usable = (
@@ -314,7 +319,11 @@ def getter_of(record: Record, field: Field, needs_const: bool = False) -> Functi
         body = method.body(device=False) if usable and method.spaces != {"device"} else None
         statements = body.block.statements if body else []
         if len(statements) == 1 and isinstance(statements[0], nodes.Return) and statements[0].value is not None:
-            returned = nodes.uncast(statements[0].value)
+            returned: nodes.Expr | None = nodes.uncast(statements[0].value)
+            if asked:
+                returned = (
+                    returned.receiver if isinstance(returned, nodes.ExternalCall) and returned.name == asked else None
+                )
             if isinstance(returned, nodes.Member) and returned.field is field:
                 return method
     return None

@@ -156,7 +156,7 @@ class _Mirror:
         """The end of a range is made from the same pointer."""
         code = (each for statement in self.window.statements for each in nodes.walk(statement))
         calls = (each for each in code if isinstance(each, (nodes.Call, nodes.ExternalCall, nodes.Construct)))
-        holders = [each for each in calls if each.at.holds(pointer.at)]
+        holders = [each for each in calls if each.at.holds(pointer.at) and not pointer.at.holds(each.at)]
         own = {each.pointer for each in self.group.touches}
         inside = (each for call in holders[-1:] for each in nodes.walk(call) if each not in own)
         return [each for each in inside if type(each) is type(pointer) and each.at.text == pointer.at.text]

@@ -43,7 +43,7 @@ def copy_by_rows(patch: Patch, run: Run, jagged: Jagged) -> None:
         host = text[whole.start : number.start] + index + text[number.end : whole.end]
     device = source(nodes.uncast(jagged.device.expression).at)
     if copy.rows is None:
-        rows, width = (speller.number(each) for each in _shape(run, jagged))
+        rows, width = _spelled(speller, jagged, *_shape(run, jagged))
         device = expressions.advanced(device, expressions.product(index, width))
         row_size = expressions.product(width, speller.size_of(element_type(jagged.device)))
     else:
@@ -56,6 +56,22 @@ def copy_by_rows(patch: Patch, run: Run, jagged: Jagged) -> None:
     header = f"for ({'size_t' if 'size()' in rows else 'int'} {index} = 0; {index} < {rows}; ++{index})"
     statement = checked(patch, spot, f"{call.name.replace('2D', '')}({arguments})")
     patch.replace_statement(spot, nested(header, [statement])[0])
+
+
+def _spelled(speller: Speller, jagged: Jagged, rows: Num, width: Num) -> tuple[str, str]:
+    """If the copy is written with two factors and one of them has a name, the other is the one that has none."""
+    factors = [source(each.at) for each in _factors(jagged.copy.size.expression) if each.at.written]
+    first, second = speller.try_number(rows), speller.try_number(width)
+    if len(factors) == 2 and bool(first) != bool(second) and (first or second) in factors:
+        other = factors[factors[0] == (first or second)]
+        return first or other, second or other
+    return first or speller.number(rows), second or speller.number(width)
+
+
+def _factors(size: nodes.Expr) -> list[nodes.Expr]:
+    if isinstance(size, nodes.Binary) and size.operator == "*":
+        return _factors(size.left) + _factors(size.right)
+    return [] if isinstance(size, nodes.SizeOf) else [size]
 
 
 def _shape(run: Run, jagged: Jagged) -> tuple[Num, Num]:

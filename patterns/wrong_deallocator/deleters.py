@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from fixer.ir import nodes
+from fixer.ir.functions import Body
+from fixer.ir.nodes import Expr, Variable
 from fixer.memory.events import Release, Run
 from fixer.memory.lifetimes import Deletion
 from fixer.memory.values import Region
 from fixer.repair.patch import NoFix, Patch, exact
 from fixer.repair.spots import spot_of
+from fixer.repair.type_spelling import spell_type
 from fixer.source.file import Range
 from fixer.syntax.view import Span
 
@@ -39,16 +42,39 @@ def plan(run: Run, deletion: Deletion, region: Region, right: str, patch: Patch)
 
 
 def _replace_deleter(run: Run, deletion: Deletion, right: str, patch: Patch) -> None:
-    """The deleter suits other memory. That of a `shared_ptr` is no part of its type, so this one can get another."""
+    """The deleter suits other memory. That of a `shared_ptr` is no part of its type, so this one can get another.
+
+    A `unique_ptr` gets another type, where that is its own affair.
+    """
     adoption = deletion.adoption
     given = adoption.arguments[1:] if isinstance(adoption, (nodes.Construct, nodes.ExternalCall)) else []
     pointer = getattr(adoption, "receiver", adoption)
     alike = (each for each in run.of(Deletion) if each.adoption.at == adoption.at)
-    is_plain = len(given) == 1 and pointer.type.family == "shared_ptr" and right in _PLAIN_FUNCTIONS
-    if not is_plain or not all(needs(run, each, right) for each in alike):
-        raise NoFix(f"other memory needs this deleter as it is; give this pointer one that calls `{right}`")
+    refusal = NoFix(f"other memory needs this deleter as it is; give this pointer one that calls `{right}`")
+    if right not in _PLAIN_FUNCTIONS or not all(needs(run, each, right) for each in alike):
+        raise refusal
     patch.title = f"Let the smart pointer call `{right}`"
-    patch.replace(given[0].at, right)
+    if pointer.type.family == "shared_ptr" and given:
+        patch.replace(given[0].at, right)
+        return
+    body = next(frame.body for frame, statement in deletion.site.chain() if statement.at.holds(adoption.at))
+    variable = _private_holder(body, adoption)
+    if variable is None or variable.type.target is None or given or not isinstance(adoption, nodes.Construct):
+        raise refusal
+    written = Span(variable.at.view, variable.declaration.start, variable.at.start)
+    element = spell_type(variable.type.target, body.scope) + "[]" * ("[]" in variable.type.key)
+    patch.replace(written, f"{'const ' * variable.type.const}std::unique_ptr<{element}, decltype(&{right})> ")
+    patch.suffix(adoption.arguments[0].at, f", {right}")
+
+
+def _private_holder(body: Body, adoption: Expr) -> Variable | None:
+    """The local that the smart pointer is, if it is declared alone and no other code depends on its type."""
+    variable = next((each for each in body.variables if each.initializer is adoption), None)
+    if variable is None or sum(each.declaration == variable.declaration for each in body.variables) > 1:
+        return None
+    calls = [each for each in nodes.walk(body.block) if isinstance(each, nodes.ExternalCall) and each.name == "get"]
+    is_direct = "=" not in variable.declaration.text[: adoption.at.start - variable.declaration.start]
+    return variable if is_direct and {each.receiver for each in calls}.issuperset(variable.uses) else None
 
 
 def _rename(deletion: Deletion, right: str, patch: Patch) -> None:

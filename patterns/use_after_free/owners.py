@@ -1,0 +1,68 @@
+"""Lets an object whose destructor releases the memory live longer."""
+
+from __future__ import annotations
+
+import re
+
+from fixer.ir import nodes
+from fixer.ir.nodes import Expr, Statement, Variable
+from fixer.memory.events import Event, Frame, Release
+from fixer.memory.origins import statement_holding
+from fixer.repair import naming, releases
+from fixer.repair.patch import NoFix, Patch, source
+from fixer.repair.spots import spot_in
+
+_DIES_FIRST = "the object that owns the memory dies first; let it live until the last use"
+
+
+def prolong(release: Release, uses: list[Event], frame: Frame, patch: Patch) -> None:
+    made = next(each.call for each, _ in release.site.chain() if each.caller is frame)
+    variable = next((each for each in frame.body.variables if made is not None and each.initializer is made), None)
+    later = list(filter(None, (each.site.statement_in(frame) for each in uses)))
+    if variable is not None:
+        _declare_earlier(variable, later, frame, patch)
+    elif made is not None:
+        _name_temporary(release, made, later, frame, patch)
+    else:
+        raise NoFix(_DIES_FIRST)
+
+
+def _outlasts(statement: Statement, uses: list[Statement]) -> bool:
+    """Whether a variable that is declared beside the statement lives through the uses."""
+    block = statement.parent
+    return isinstance(block, nodes.Block) and all(block.at.holds(each.at) for each in uses)
+
+
+def _declare_earlier(variable: Variable, uses: list[Statement], frame: Frame, patch: Patch) -> None:
+    """For the first statement of a plain pair of braces, which runs just the same ahead of them."""
+    declaration = statement_holding(frame.body.block, variable.at)
+    block = declaration.parent if isinstance(declaration, nodes.Declare) else None
+    if not isinstance(block, nodes.Block) or block.statements[0] is not declaration or not _outlasts(block, uses):
+        raise NoFix(_DIES_FIRST)
+    assert isinstance(declaration, nodes.Declare)
+    is_unique = sum(each.name == variable.name for each in frame.body.variables) == 1
+    if len(declaration.variables) > 1 or not is_unique or not patch.is_free(frame.body, variable.name):
+        raise NoFix(_DIES_FIRST)
+    spot = spot_in(frame, declaration)
+    patch.title = f"Declare `{variable.name}` outside the block"
+    patch.before(spot.moved_to(block), releases.text_of(patch, spot), declares=True)
+    releases.remove(patch, spot)
+
+
+def _name_temporary(release: Release, owner: Expr, uses: list[Statement], frame: Frame, patch: Patch) -> None:
+    """An owner that has no name dies with its statement. With one, it lives to the end of the block."""
+    statement, region = release.site.statement_in(frame), release.operand.region
+    made = region.allocation.site.statement_in(frame) if region and region.allocation else None
+    if not isinstance(statement, (nodes.Evaluate, nodes.Declare)) or made is not statement:
+        raise NoFix(_DIES_FIRST)
+    may_be_skipped = re.search(r"\?|&&|\|\|", statement.at.text)
+    if may_be_skipped or not statement.at.holds(owner.at) or not _outlasts(statement, uses):
+        raise NoFix(_DIES_FIRST)
+    type_ = owner.type.target or owner.type
+    word = naming.words_in(owner.function.name if isinstance(owner, nodes.Call) else type_.key.partition("<")[0])[-1]
+    name = patch.fresh(frame.body, word, "owner", "kept")
+    patch.title = "Keep the owner in a variable"
+    # Before C++17, `auto buffer = Buffer(n)` needs a copy constructor.
+    declared = "auto" if owner.type.record is None else "auto&&"
+    patch.before(spot_in(frame, statement), f"{declared} {name} = {source(owner.at)};", declares=True)
+    patch.replace(owner.at, name)
