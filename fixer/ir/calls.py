@@ -138,9 +138,8 @@ def _call_value(scope: Scope, callee: Expr, arguments: list[Expr], at: Span) -> 
     signature = callee.type.arguments[0] if callee.type.family == "function" and callee.type.arguments else callee.type
     signature = signature.pointee if isinstance(signature, Type) and signature.is_address else signature
     result = signature.target if isinstance(signature, Type) and signature.form is Form.FUNCTION else None
-    return IndirectCall(
-        callee, arguments, at=at, type=result if result and result.form is not Form.REFERENCE else UNKNOWN
-    )
+    result = result or UNKNOWN
+    return IndirectCall(callee, arguments, result.form is Form.REFERENCE, at=at, type=result.plain)
 
 
 def overloaded(scope: Scope, operator: str, operands: list[Expr], at: Span) -> Expr | None:

@@ -39,7 +39,10 @@ def transfer_of(source: Expr) -> Transfer | None:
     """How an object is made from this expression; None when the expression builds it in place."""
     if isinstance(source, Cast) and source.type_at is None:
         return Transfer.MOVE
-    return Transfer.COPY if overloads.is_lvalue(source) else None
+    if not overloads.is_lvalue(source):
+        return None
+    # The program builds, so this is an rvalue after all: forwarded, returned, or a member of a temporary.
+    return Transfer.MOVE if source.type.record and source.type.record.only_moves else Transfer.COPY
 
 
 def convert(scope: Scope, expression: Expr, type: Type) -> Expr:

@@ -38,7 +38,7 @@ def lower_lambda(scope: Scope, node: Node, at: Span) -> Expr:
     function.parameter_types = [each.type for each in body.parameters]
     used = [each for each in _outer_variables(body, at) if each not in named]
     copies = [*_copies(scope, captures, used), *((each, each.initializer) for each in named if each.initializer)]
-    return Lambda(function, copies, [*used, *named], at=at, type=function_giving(function.return_type.plain))
+    return Lambda(function, copies, [*used, *named], at=at, type=function_giving(function.return_type))
 
 
 def _read_result(scope: Scope, function: Function, signature: Node | None) -> None:

@@ -173,6 +173,7 @@ class ExternalCall(Expr):
 class IndirectCall(Expr):
     callee: Expr
     arguments: list[Expr]
+    gives_reference: bool = False
 
 
 class Transfer(Tag):

@@ -8,7 +8,7 @@ from tree_sitter import Node
 
 from fixer.ir import type_reading
 from fixer.ir.functions import Function
-from fixer.ir.nodes import Call, Cast, Construct, Expr, Index, Member, Name, Unknown
+from fixer.ir.nodes import Call, Cast, Construct, Expr, Index, IndirectCall, Member, Name, Unknown
 from fixer.ir.records import Record
 from fixer.ir.scope import Argument, Scope, template_parameters, unbound
 from fixer.ir.types import Form, Type, argument_key, pack_of, reference_to
@@ -24,6 +24,8 @@ def is_lvalue(expression: Expr) -> bool:
     if isinstance(expression, Call):
         result = expression.function.return_type
         return result.form is Form.REFERENCE and not result.rvalue
+    if isinstance(expression, IndirectCall):
+        return expression.gives_reference
     if isinstance(expression, Cast):
         return expression.type_at is not None and expression.type_at.text.rstrip().endswith("&")
     return isinstance(expression, (Name, Member, Index))
@@ -61,6 +63,9 @@ def pick(
     best = min(rank for rank, _ in ranked)
     first, *rivals = (function for rank, function in ranked if rank == best)
     if not all(scope.model.same_function(first, rival.declaration) for rival in rivals):
+        return None, True
+    if sum(each.declaration.body is not None and bool(each.declaration.templates) for each in (first, *rivals)) > 1:
+        # They differ in a constraint, such as `enable_if`.
         return None, True
     return next((each for each in (first, *rivals) if each.declaration.body is not None), first), True
 

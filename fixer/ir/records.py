@@ -72,6 +72,16 @@ class Record:
         inherited = {name: field for base in self.bases for name, field in base.fields.items()}
         return inherited | {field.name: field for field in self.own_fields}
 
+    def cell_name(self, member: str) -> str | None:
+        """The name under which a member's value is kept: one for all of a union's pointers. None if it has none."""
+        field = self.fields.get(member)
+        if field is None:
+            return None if any(name.startswith("(") for name in self.declaration.members) else member
+        if not field.owner.declaration.is_union:
+            return member
+        pointers = (each.name for each in field.owner.own_fields if each.type.form is Form.POINTER)
+        return next(pointers) if field.type.form is Form.POINTER else member
+
     def initializer_of(self, field: Field) -> Expr | None:
         """What a member is built from when no constructor names it."""
         if field not in self._initializers:
@@ -115,6 +125,15 @@ class Record:
                 if type.plain.record is self and (type.rvalue == rvalue or type.form is Form.RECORD):
                     return method
         return None
+
+    @cached_property
+    def only_moves(self) -> bool:
+        copier, mover = (self.special(self.name, rvalue) for rvalue in (False, True))
+        if copier is not None and copier is not mover and copier.declaration.special_body != "delete":
+            return False
+        if mover is not None:
+            return mover.declaration.special_body != "delete"
+        return copier is None and self.destructor is None and any(each.only_moves for each in self.parts())
 
     def parts(self) -> list[Record]:
         """The bases, and the classes of the members."""

@@ -342,7 +342,7 @@ def _resize(m: Machine, expression: ExternalCall, vector: Pointer, type_: Type, 
             and length.value is not None
             and length.value < cells.MAX_LISTED_ELEMENTS
         )
-        slot = Pointer(array.region, (*array.path, length), None) if listed else _past_the_listed(m, array)
+        slot = Pointer(array.region, (*array.path, length), None) if listed else _past_the_listed(m, array, length)
         objects.initialize(m, slot, arguments[0], element, purpose="element")
         m.access(slot, expression, None, writes=True, reads=False, certain=array.region.space is Space.HEAP)
         new = length + ONE
@@ -353,9 +353,9 @@ def _resize(m: Machine, expression: ExternalCall, vector: Pointer, type_: Type, 
     return True
 
 
-def _past_the_listed(m: Machine, array: Pointer) -> Pointer:
+def _past_the_listed(m: Machine, array: Pointer, length: Num) -> Pointer:
     """Each element that a loop adds, after those that were added one by one."""
     numbers = (key[0] for key in m.state.cells_of(array.region) if key and type(key[0]) is int)
     every = objects.every_element(array)
-    first = literal(max(numbers, default=-1) + 1)
+    first = literal(max(numbers, default=-1) + 1 if length.value is None else length.value)
     return Pointer(array.region, (*array.path, first + cast(Num, every.path[-1])), None)

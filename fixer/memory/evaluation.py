@@ -45,7 +45,9 @@ def place(m: Machine, expression: Expr) -> Value:
     if type(expression) is nodes.Name:
         return variables.place_of(m, expression.variable)
     if type(expression) is nodes.Member:
-        member = member_of(place(m, expression.object), expression.name)
+        whole, record = place(m, expression.object), expression.object.type.record
+        name = expression.name if record is None else record.cell_name(expression.name)
+        member = UNKNOWN if name is None else member_of(whole, name)
         is_reference = expression.field is not None and expression.field.type.form is Form.REFERENCE
         return m.peek(member, expression.field.type) if is_reference and expression.field else member
     if type(expression) is nodes.Index:
@@ -55,6 +57,8 @@ def place(m: Machine, expression: Expr) -> Value:
         return arithmetic.advance(m, base, value(m, expression.index), expression.type)
     if type(expression) is nodes.Call and expression.function.return_type.form is Form.REFERENCE:
         return invocation.call(m, expression)
+    if type(expression) is nodes.IndirectCall and expression.gives_reference:
+        return invocation.call_indirect(m, expression)
     if type(expression) is nodes.Cast and (expression.type_at is None or "&" in expression.type_at.text):
         return place(m, expression.operand)
     if type(expression) is nodes.Conditional and isinstance(expression.then, _LVALUES):
@@ -253,6 +257,11 @@ def _call(m: Machine, expression: nodes.Call) -> Value:
     return m.load(result, expression) if expression.function.return_type.form is Form.REFERENCE else result
 
 
+def _indirect_call(m: Machine, expression: nodes.IndirectCall) -> Value:
+    result = invocation.call_indirect(m, expression)
+    return m.load(result, expression) if expression.gives_reference else result
+
+
 def _unknown(m: Machine, expression: nodes.Unknown) -> Value:
     for mention in expression.mentions:
         m.escape(place(m, mention) if isinstance(mention, _LVALUES) else value(m, mention), expression)
@@ -288,7 +297,7 @@ _EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {
     nodes.Cast: _cast,
     nodes.Call: _call,
     nodes.ExternalCall: lambda m, e: invocation.call_external(m, e),
-    nodes.IndirectCall: lambda m, e: invocation.call_indirect(m, e),
+    nodes.IndirectCall: _indirect_call,
     nodes.Construct: lambda m, e: objects.constructed_value(m, e),
     nodes.Designated: lambda m, e: value(m, e.value),
     nodes.New: lambda m, e: objects.new(m, e),

@@ -230,6 +230,7 @@ def forget_globals(m: Machine, expression: Expr) -> None:
     if m.on_device:
         return
     m.globals_are_unknown = True
+    m.forget_exposed()
     m.state.pending = ()
     for variable, place in m.statics.items():
         if not variable.type.const and m.state.cells_of(place.region) != cells.UNKNOWN_CELLS:
@@ -246,7 +247,9 @@ def call_indirect(m: Machine, expression: nodes.IndirectCall) -> Value:
         function = callees[0].function
         bound = bind(m, function, converted(m, function, expression.arguments))
         result = invoke(m, function, UNKNOWN, bound, expression, expression.arguments, callees[0])
-        return m.peek(result, function.return_type.plain) if function.return_type.form is Form.REFERENCE else result
+        if (function.return_type.form is Form.REFERENCE) == expression.gives_reference:
+            return result
+        return UNKNOWN if expression.gives_reference else m.peek(result, function.return_type.plain)
     m.escape(callee, expression, writes=False)
     library_calls.call_unknown(m, expression, None, expression.arguments)
     forget_globals(m, expression)

@@ -17,6 +17,7 @@ from fixer.memory import (
     closures,
     copying,
     evaluation,
+    invocation,
     objects,
     smart_pointers,
 )
@@ -82,13 +83,15 @@ def call_unknown(m: Machine, expression: Expr, receiver: Expr | None, arguments:
         if is_lvalue and (takes_references or is_composite(argument.type)) and argument.type.form is not Form.ARRAY:
             place = evaluation.place(m, argument)
             held = m.peek(place, argument.type)
-            m.escape(held, expression, keeps=keeps)
+            m.escape(place if name in TAKES_REFERENCES else held, expression, keeps=keeps)
             if not (argument.type.is_arithmetic and m.on_device) and (keeps or is_composite(argument.type)):
                 m.poke(place, UNKNOWN, argument.type)
             continue
         held = evaluation.value(m, argument)
         if isinstance(held, Code) and held.function.is_lambda:
             closures.run_callback(m, held, expression)
+        elif isinstance(held, Code) and not held.function.spaces:
+            invocation.forget_globals(m, expression)
         m.escape(held, expression, writes=not argument.type.pointee.const, keeps=keeps)
     if not keeps or "ync" in name or (takes_references and "chrono" not in name):
         m.state.pending = ()
@@ -116,6 +119,10 @@ def _parsed_number(m: Machine, expression: ExternalCall) -> Value:
 def _swap(m: Machine, expression: ExternalCall) -> Value:
     first, second = expression.arguments
     left = evaluation.place(m, first)
+    if first.type.form is Form.ARRAY:
+        m.escape(left, expression, keeps=False)
+        m.escape(evaluation.place(m, second), expression, keeps=False)
+        return UNKNOWN
     old = m.load(left, first)
     if expression.name == "swap":
         right = evaluation.place(m, second)

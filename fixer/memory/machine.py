@@ -107,6 +107,8 @@ class Machine:
         # What each `argv[i]` points to.
         self.command_line = Region(Space.UNKNOWN, initial=cells.UNKNOWN_CELLS)
         self.globals_are_unknown = False
+        # Host memory that unseen code may have kept a way to write to.
+        self.exposed: dict[tuple[Region, Key], Pointer] = {}
         # Some buffer has more elements than 32 bits can count, so index arithmetic is worth recording.
         self.has_huge_buffer = False
         self.thread_values: dict[tuple[str, str], Value] = {}
@@ -220,6 +222,9 @@ class Machine:
     def store(self, place: Value, value: Value, expression: Expr, reads: bool = False) -> None:
         if type(place) is not Pointer or place.region.tracked:
             self.access(place, expression, self.model.size_of(expression.type), writes=True, reads=reads)
+        is_unknown = place is UNKNOWN or (type(place) is Pointer and place.region.is_borrowed)
+        if is_unknown and type(value) is Pointer and not self.on_device:
+            self.forget_exposed()
         self.poke(place, value, expression.type)
 
     def poke(self, place: Value, value: Value, type_: Type) -> None:
@@ -255,6 +260,8 @@ class Machine:
                 return truth_of(value) if type_.key == "bool" else value
             if type_.key == "bool":
                 return truth(value)
+            if type_.unsigned and (value.value or 0) < 0:
+                return opaque(name)
             if (type_.size or 4) < 4 and not (
                 value.value is not None and 0 <= value.value < 1 << 8 * (type_.size or 1) - 1
             ):
@@ -292,6 +299,17 @@ class Machine:
             self.access(pointer, expression, None, writable, reads=True, certain=False)
             if writable:
                 cells.forget(self.state, whole)
+                if keeps and region.space in (Space.STACK, Space.HEAP):
+                    self.exposed[region, whole.key] = whole
+
+    def forget_exposed(self) -> None:
+        """Unseen code runs, or a pointer is stored through an unknown one."""
+        for (region, key), place in list(self.exposed.items()):
+            held = self.state.cells.get(region)
+            if held is None and self.trial is None and region.variable is None:
+                del self.exposed[region, key]
+            elif held and any(type(each) is Pointer or each == ZERO for each in held.values()):
+                cells.forget(self.state, place)
 
     def _captured(self, value: Value) -> list[tuple[Pointer, bool]]:
         """What the lambdas in a value reach, and whether they may change it."""

@@ -122,12 +122,33 @@ CARRIERS = {
         "int* q = last({decoy, p});",
     ),
     "union": ("union U { int* a; long b; };", "U u; u.a = p; int* q = u.a;"),
+    "union's other member": ("union U { int* a; void* b; };", "U u; u.a = decoy; u.b = p; int* q = u.a;"),
+    "unnamed union": ("struct U { union { int* a; int* b; }; };", "U u; u.a = decoy; u.b = p; int* q = u.a;"),
+    "lambda's reference": ("", "int* q = decoy; auto it = [&]() -> int*& { return q; }; it() = p;"),
+    "refilled vector": (
+        "",
+        "std::vector<int*> all{decoy}; all.clear(); for (int i = 0; i < 3; ++i) all.push_back(p); int* q = all[0];",
+    ),
+    "swapped arrays": ("", "int *a[1] = {decoy}, *b[1] = {p}; std::swap(a, b); int* q = a[0];"),
+    "kept address": ("void remember(int**); void update();", "int* q; remember(&q); q = decoy; update();"),
+    "kept reference": ("", "int* q; auto r = std::ref(q); q = decoy; r.get() = p;"),
+    "thread": (
+        "int *shared, *wanted; void* work(void*) { shared = wanted; return 0; }",
+        "shared = decoy; wanted = p; pthread_t t; pthread_create(&t, 0, work, 0); pthread_join(t, 0); int* q = shared;",
+    ),
+    "constraint": (
+        "template <class T, std::enable_if_t<std::is_integral_v<T>, int> = 0> int* f(T, int* a, int*) { return a; }"
+        "template <class T, std::enable_if_t<!std::is_integral_v<T>, int> = 0> int* f(T, int*, int* b) { return b; }",
+        "int* q = f(1.0, decoy, p);",
+    ),
+    "wrapped count": ("", "unsigned n = 0; --n; int* q = n > 0 ? p : decoy;"),
     "variant": ("", "std::variant<int, int*> held = p; int* q = std::get<int*>(held);"),
 }
 # These lose the pointer, which must cost no more than a miss.
 NOT_FOLLOWED = {
     *("bound array", "deque", "odd swaps", "even swaps", "for_each", "reference wrapper"),
     *("partial specialisation", "member pointer", "initialiser list", "variant"),
+    *("unnamed union", "swapped arrays", "kept address", "kept reference", "thread", "constraint", "wrapped count"),
 }
 PROGRAM = """
 __global__ void fill(int* out) {{ out[threadIdx.x] = 1; }}
