@@ -26,19 +26,23 @@ def judge(run: Run) -> Iterator[Fault]:
         tables = (variable for variable in run.statics if variable.declaration.holds(taken))
         groups.setdefault(next(holders, None) or next(tables, None), []).append(each)
     for group in groups.values():
-        launch, call, code = min(group, key=lambda each: each[2].taken.at.start)
-        yield Fault(
-            at=code.taken.at,
-            message=f"the host takes the address of `{code.function.name}`, and {kernel_name(launch)} calls through it",
-            trace=[
-                *calls_to(launch),
-                (launch.expression.at, "the kernel is launched here"),
-                (call.expression.at, "the device jumps to the host address here"),
-            ],
-            subjects=[each[1] for each in group],
-            repair=partial(_repair, run, group),
-            event=launch,
-        )
+        first, call, code = min(group, key=lambda each: each[2].taken.at.start)
+        message = f"the host takes the address of `{code.function.name}`, and {kernel_name(first)} calls through it"
+        # Each pass of a loop over a list counts, as a fix is doubted that some pass does not need.
+        passes = (each for each, _, _ in group if each.expression is first.expression and each is not first)
+        for launch in (first, *dict.fromkeys(passes)):
+            yield Fault(
+                at=code.taken.at,
+                message=message,
+                trace=[
+                    *calls_to(first),
+                    (first.expression.at, "the kernel is launched here"),
+                    (call.expression.at, "the device jumps to the host address here"),
+                ],
+                subjects=[each[1] for each in group],
+                repair=partial(_repair, run, group),
+                event=launch,
+            )
 
 
 def _repair(run: Run, group: list[tuple[Launch, PointerCall, Code]], patch: Patch) -> None:

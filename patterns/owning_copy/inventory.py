@@ -91,8 +91,8 @@ class Inventory:
                 self._assignment(body, node.receiver, node.arguments[0])
         elif isinstance(node, nodes.ExternalCall):
             self._library_call(body, node)
-        elif isinstance(node, nodes.Lambda) and not node.at.text.lstrip("[ ").startswith(("&]", "]")):
-            self.copies |= any(self.holds(each.type) and each.name in node.at.text for each in body.variables)
+        elif isinstance(node, nodes.Lambda):
+            self.copies |= any(self._is_copy(value) for _, value in node.copies)
         elif (
             isinstance(node, nodes.New) and isinstance(node.initializer, Construct) and self._is_copy(node.initializer)
         ):

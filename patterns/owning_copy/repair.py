@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from fixer.ir import nodes
 from fixer.ir.functions import Body, Function
 from fixer.ir.nodes import Variable
@@ -24,6 +26,8 @@ from .special_members import SpecialMembers
 def plan(run: Run, copy: ObjectCopy, owners: list[Record], patch: Patch) -> None:
     if copy.purpose == "argument" and copy.parameter is not None and _by_reference(*copy.parameter, patch):
         return
+    if copy.purpose == "capture" and _capture_by_reference(copy, patch):
+        return
     loop = copy.site.statement
     is_item = isinstance(loop, nodes.Loop) and copy.expression is loop.sequence
     if is_item and isinstance(loop, nodes.Loop) and loop.item is not None and not _changes(loop.body, loop.item):
@@ -32,7 +36,7 @@ def plan(run: Run, copy: ObjectCopy, owners: list[Record], patch: Patch) -> None
         return
     for owner in owners:
         uses = Inventory(run, owner)
-        uses.copies |= copy.purpose in ("launch", "argument") and copy.transfer is nodes.Transfer.COPY
+        uses.copies |= copy.purpose in ("launch", "argument", "capture") and copy.transfer is nodes.Transfer.COPY
         uses.moves |= copy.transfer is nodes.Transfer.MOVE or copy.purpose == "growth"
         patch.title = (
             f"Keep copies of `{owner.name}` from owning its memory" if uses.copies else f"Let `{owner.name}` move"
@@ -94,6 +98,36 @@ def _by_reference(function: Function, position: int, patch: Patch) -> bool:
         return False
     patch.title = f"Pass `{parameter.name}` by reference"
     references.mark_parameter(patch, function, position, "&", const=is_const)
+    return True
+
+
+def _capture_by_reference(copy: ObjectCopy, patch: Patch) -> bool:
+    """For an object that stays as it is, and that is the caller's or outlives the closure."""
+    statement, variable = copy.site.statement, nodes.variable_of(nodes.uncopied(copy.expression))
+    closures = (each for each in nodes.walk(statement) if isinstance(each, nodes.Lambda)) if statement else ()
+    closure = next((each for each in closures if (variable, copy.expression) in each.copies), None)
+    if closure is None or variable is None or "device" in closure.function.spaces:
+        return False
+    block = copy.site.frame.body.block
+    is_kept = not isinstance(statement, (nodes.Declare, nodes.Evaluate)) or any(
+        isinstance(each, nodes.Assign) or getattr(each, "name", "").startswith(("push", "emplace", "insert", "thread"))
+        for each in nodes.walk(statement)
+        if each.at.holds(closure.at)
+    )
+    if (is_kept and variable.type.form is not Form.REFERENCE) or variable.writes or _changes(block, variable):
+        return False
+    if re.search(r"\bmutable\b", closure.at.text.partition("{")[0]):
+        return False
+    patch.title = f"Capture `{variable.name}` by reference"
+    written = nodes.uncopied(copy.expression).at
+    if written.text != "=":
+        if re.match(r"\[\s*&\s*,", closure.at.text):
+            return False
+        patch.prefix(written, "&")
+    elif len(closure.copies) == 1 and "this" not in closure.at.text and copy.site.frame.function.record is None:
+        patch.replace(written, f"&{variable.name}" if closure.uses == [variable] else f"=, &{variable.name}")
+    else:
+        patch.suffix(written, f", &{variable.name}")
     return True
 
 

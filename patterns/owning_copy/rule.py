@@ -23,18 +23,20 @@ _HOW = {
     "element": "is copied into the container",
     "assignment": "is assigned member by member",
     "result": "is returned by value",
+    "capture": "is captured by value",
     "swap": "is copied by `swap`",
 }
 
 
 def judge(run: Run) -> Iterator[Fault]:
-    # One change to a class mends all of its copies; a parameter or a loop's variable is mended by itself.
+    # One change to a class mends all of its copies; a parameter, a capture or a loop's variable is mended by itself.
     groups: dict[object, list[ObjectCopy]] = {}
     for copy in run.of(ObjectCopy):
         if copy.doubly_owned:
             own = copy.parameter if copy.purpose == "argument" else None
             is_item = isinstance(copy.site.statement, nodes.Loop) and copy.purpose == "variable"
-            key = (own[0].declaration, own[1]) if own else copy.expression if is_item else _owners(copy)[0].declaration
+            alone = (copy.expression.at, copy.record) if is_item or copy.purpose == "capture" else None
+            key = (own[0].declaration, own[1]) if own else alone or _owners(copy)[0].declaration
             groups.setdefault(key, []).append(copy)
     for copies in groups.values():
         copy = copies[0]

@@ -8,6 +8,7 @@ from functools import partial
 
 from fixer.ir import nodes
 from fixer.ir.nodes import Member
+from fixer.ir.types import Form
 from fixer.repair.checks import checked
 from fixer.repair.patch import NoFix, Patch, source
 from fixer.repair.spots import Spot, siblings, spot_at
@@ -66,9 +67,18 @@ def _replace(reads: list[Read], patch: Patch) -> None:
         raise NoFix(f"the device's number is not at hand; read `{attribute}` with `cudaDeviceGetAttribute`")
     _need_helper(patch, path)
     for _, each in reads:
-        accessed = source(each.at).removesuffix(each.name).rstrip()
-        pointer = accessed[:-2] if accessed.endswith("->") else expressions.address_of(accessed[:-1])
-        patch.replace(each.at, f"deviceAttribute({pointer}, {attribute})")
+        patch.replace(each.at, f"deviceAttribute({_pointer_to_object(each)}, {attribute})")
+
+
+def _pointer_to_object(read: Member) -> str:
+    accessed = source(read.at).removesuffix(read.name).rstrip()
+    if not accessed.endswith("->"):
+        return expressions.address_of(accessed[:-1])
+    base = read.object.base if isinstance(read.object, nodes.Index) else read.object
+    if isinstance(base, nodes.Call) and base.function.name == "operator->":
+        return f"{accessed[:-2]}.operator->()"
+    is_plain = base.type.form in (Form.POINTER, Form.ARRAY) and not isinstance(base, nodes.ExternalCall)
+    return accessed[:-2] if is_plain else f"&*{accessed[:-2]}"
 
 
 def _need_helper(patch: Patch, path: str) -> None:
