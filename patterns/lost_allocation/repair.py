@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from fixer.ir import nodes
-from fixer.ir.functions import Body
 from fixer.ir.nodes import Variable
 from fixer.ir.overloads import is_lvalue
 from fixer.ir.types import Form
@@ -13,6 +12,7 @@ from fixer.repair import references, releases
 from fixer.repair.patch import NoFix, Patch, exact, source
 from fixer.repair.spots import spot_in
 from fixer.rewrite import expressions
+from fixer.rules.wording import quoted
 from fixer.source.file import Range
 
 
@@ -51,8 +51,31 @@ def unshadow(frame: Frame, variable: Variable, patch: Patch) -> None:
         patch.replace(Range(whole.path, whole.start, name.start), "")
 
 
-def bind_item(variable: Variable, patch: Patch) -> None:
-    patch.title = f"Make `{variable.name}` a reference to the element"
+def bind_item(loop: nodes.Loop, patch: Patch) -> None:
+    variable, sequence = loop.item, loop.sequence
+    assert variable is not None
+    if isinstance(sequence, nodes.Construct) and sequence.at.text.startswith("{"):
+        _list_addresses(variable, sequence, loop, patch)
+    elif sequence is not None and is_lvalue(sequence) and not sequence.type.const:
+        patch.title = f"Make `{variable.name or variable.at.text}` a reference to the element"
+        references.add_mark(patch, variable.at, "&")
+    else:
+        raise NoFix("the loop cannot change what it runs over")
+
+
+def _list_addresses(variable: Variable, listed: nodes.Construct, loop: nodes.Loop, patch: Patch) -> None:
+    """A braced list holds copies, which a reference would not help."""
+    items = [nodes.uncopied(each) for each in listed.arguments]
+    if not all(is_lvalue(each) and not each.type.const for each in items):
+        raise NoFix("the list holds something that cannot receive a pointer")
+    patch.title = "Loop over the addresses"
+    if "auto" not in variable.declaration.text or "*" in variable.declaration.text:
+        references.add_mark(patch, variable.at, "*")
+    _pass_address(loop.body, variable, items, patch)
+
+
+def bind_local(variable: Variable, original: nodes.Expr, patch: Patch) -> None:
+    patch.title = f"Make `{variable.name or variable.at.text}` a reference to {quoted(original)}"
     references.add_mark(patch, variable.at, "&")
 
 
@@ -82,13 +105,13 @@ def pass_by_reference(steps: list[tuple[Frame, Variable]], patch: Patch) -> None
             raise NoFix("several functions or programs have to change; pass the pointer's address")
         else:
             references.mark_parameter(patch, function, position, "*")
-            _pass_address(frame.body, parameter, [each for _, each in given], patch)
+            _pass_address(frame.body.block, parameter, [each for _, each in given], patch)
 
 
-def _pass_address(body: Body, parameter: Variable, arguments: list[nodes.Expr], patch: Patch) -> None:
+def _pass_address(code: nodes.Node, parameter: Variable, arguments: list[nodes.Expr], patch: Patch) -> None:
     name = parameter.name
     done: set[nodes.Node] = set()
-    for node in nodes.walk(body.block):
+    for node in nodes.walk(code):
         inner = (
             node.operand if isinstance(node, nodes.Address) else node.object if isinstance(node, nodes.Member) else None
         )

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 from fixer.ir import nodes
 from fixer.ir.nodes import Storage, Variable
+from fixer.ir.overloads import is_lvalue
 from fixer.ir.scope import Found
 from fixer.ir.types import Form
 from fixer.memory import lifetimes
-from fixer.memory.events import Allocate, Frame, Leak, Run
+from fixer.memory.events import Allocate, Copy, Fill, Frame, Leak, Run, Store
 from fixer.program.declarations import VariableDeclaration
 from fixer.rules.rule import Fault, Phase, Rule
 from fixer.rules.wording import quoted
@@ -37,11 +38,11 @@ def judge(run: Run) -> Iterator[Fault]:
 def _judge_home(leak: Leak, made: Allocate, frame: Frame, variable: Variable) -> Fault | None:
     if variable.storage is Storage.PARAMETER:
         return _by_value(made, frame, variable)
-    loops = (each.loop for each in made.site.loops)
-    if any(each.item is variable for each in loops):
-        return _fault(
-            made, variable, "a copy of the loop's element", lambda patch: _planners().bind_item(variable, patch)
-        )
+    if loop := next((each.loop for each in made.site.loops if each.loop.item is variable), None):
+        return _fault(made, variable, "a copy of the loop's element", lambda patch: _planners().bind_item(loop, patch))
+    if (original := _original_of(variable, frame)) and _is_unused(made):
+        what = f"a copy of {quoted(original)}"
+        return _fault(made, variable, what, lambda patch: _planners().bind_local(variable, original, patch))
     outer = frame.body.scope.resolve(variable.name) if variable.storage is Storage.LOCAL else None
     declarations = outer.declarations if isinstance(outer, Found) else []
     member = frame.function.record.fields.get(variable.name) if frame.function.record else None
@@ -58,6 +59,30 @@ def _judge_home(leak: Leak, made: Allocate, frame: Frame, variable: Variable) ->
             lambda patch: _planners().unshadow(frame, variable, patch),
         )
     return None
+
+
+def _original_of(variable: Variable, frame: Frame) -> nodes.Expr | None:
+    """What a local was copied from, if that is looked at again after the copy was made."""
+    given = nodes.uncopied(variable.initializer) if variable.initializer else None
+    if given is None or variable.storage is not Storage.LOCAL or variable.type.form is Form.REFERENCE:
+        return None
+    root = nodes.root_of(given.receiver or given) if isinstance(given, nodes.Call) else nodes.root_of(given)
+    holder = nodes.variable_of(root)
+    if not is_lvalue(given) or given.type.const or root.type.const or given.type.key != variable.type.key:
+        return None
+    if holder is None:
+        return given if isinstance(root, nodes.This) and not frame.function.declaration.is_const else None
+    is_foreign = holder.type.form is Form.REFERENCE or holder.storage is Storage.GLOBAL
+    return given if is_foreign or any(use.at.start > given.at.end for use in holder.uses) else None
+
+
+def _is_unused(made: Allocate) -> bool:
+    """Memory that is read through the copy, or handed on, has served its purpose and only leaks."""
+    region = made.region
+    fills = (each for each in region.history if isinstance(each, Copy) and each.destination.region is region)
+    others = set(region.history).difference(fills)
+    is_filled_only = all(isinstance(each, (Allocate, Store, Fill, Leak)) for each in others)
+    return is_filled_only and not region.escaped and len(list(lifetimes.homes_of(region))) == 1
 
 
 def _by_value(made: Allocate, frame: Frame, parameter: Variable) -> Fault | None:
@@ -111,7 +136,7 @@ def _planners() -> ModuleType:
 def _fault(made: Allocate, variable: Variable, what: str, plan: Callable[[Patch], None]) -> Fault:
     return Fault(
         at=variable.at,
-        message=f"the allocation is stored in `{variable.name}`, which is {what}, and is lost",
+        message=f"the allocation is stored in `{variable.name or variable.at.text}`, which is {what}, and is lost",
         trace=[(made.expression.at, f"{made.region.space.value} is allocated here")],
         subjects=[made.region],
         repair=plan,
