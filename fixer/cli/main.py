@@ -37,6 +37,7 @@ class _Parser(argparse.ArgumentParser):
 
 def run() -> NoReturn:
     # Start-up makes many objects and no garbage, and the system takes them all back at the end.
+    gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     status = main(sys.argv[1:])
     gc.freeze()

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-_OBJECTS_BETWEEN_FOLDERS = 20_000
+# More than loading the modules makes, so that a small run never collects.
+_OBJECTS_BETWEEN_FOLDERS = 90_000
 _OBJECTS_WITHIN_A_FOLDER = 200_000
 _OBJECTS_BETWEEN_COLLECTIONS = 700_000
 # About 50 MB.

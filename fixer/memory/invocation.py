@@ -31,6 +31,8 @@ from fixer.memory.values import CLASS, UNKNOWN, Built, Code, Pointer, Value
 MAX_CALL_DEPTH = 60
 # After this many statements without a CUDA call, only functions in files that make such calls are entered.
 IDLE_BUDGET = 1500
+# A run that meets many calls whose overload cannot be picked, as in template metaprograms, has little left to prove.
+UNRESOLVED_CALL_STEPS = 50
 MAX_VIRTUAL_TARGETS = 4
 
 
@@ -260,6 +262,7 @@ def call_external(m: Machine, expression: nodes.ExternalCall) -> Value:
     if m.run.settings.allocators and (made := declared.call(m, expression)) is not None:
         return made
     if expression.in_project:
+        m.steps += UNRESOLVED_CALL_STEPS
         library_calls.call_unknown(m, expression, expression.receiver, expression.arguments)
         forget_globals(m, expression)
         return UNKNOWN

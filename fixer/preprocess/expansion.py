@@ -18,7 +18,7 @@ _PUNCTUATION = re.compile(r"[(),]")
 _START = attrgetter("start")
 
 
-class Use(Struct):
+class Use(Struct, gc=False):
     """A macro use written in the file. `start` and `end` count from the start of the enclosing passage's text."""
 
     macro: Macro
@@ -30,7 +30,7 @@ class Use(Struct):
     arguments: list[tuple[int, Passage]]
 
 
-class Passage(Struct):
+class Passage(Struct, gc=False):
     """A stretch of the file (all of it, or one macro argument) and what it expands to."""
 
     written_start: int

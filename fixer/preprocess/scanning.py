@@ -47,7 +47,7 @@ def find_word(code: str, word: str, start: int = 0, end: int | None = None) -> I
         offset = code.find(word, after, end)
 
 
-class Directive(Struct):
+class Directive(Struct, gc=False):
     name: str
     start: int
     argument_start: int

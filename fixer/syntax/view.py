@@ -110,8 +110,8 @@ def _compiled(query: str) -> tree_sitter.Query:
     return tree_sitter.Query(LANGUAGE, query)
 
 
-class Span(Struct, frozen=True):
-    """A range of a view's expanded text."""
+class Span(Struct, frozen=True, gc=False):
+    """A range of a view's expanded text. No view holds one, so the collector need not visit them."""
 
     view: View
     start: int
