@@ -12,7 +12,8 @@ from fixer.program.index import Index
 from fixer.settings import Settings
 
 _MEMORY_WORK = (
-    r"cu(?:da(?:Malloc|HostAlloc|Mem(?:cpy|set)|Free|Launch|GetSymbol)|Mem[A-Zcs]|LaunchKernel|blas[SDCZH][a-z])|<< ?<"
+    r"cu(?:da(?:Malloc|HostAlloc|Mem(?:cpy|set)|Free|Launch|GetSymbol)|Mem[A-Zcs]|LaunchKernel|blas[SDCZH][a-z])"
+    r"|<< ?<|thrust::device"
 )
 _CUDA_CALL = re.compile(rb"cu(?:da[A-Z_.]|Mem|Launch|blas|Ctx)")
 _MARKS = (b"<<<", b"__global__", b"__device__", b"<< <", b"__shfl", b"__ballot", b"texture<", b"thrust::")

@@ -19,8 +19,14 @@ EXTERNAL_CONSTANTS: dict[str, Value] = {
     **{f"cudaMemcpy{kind}": literal(number) for number, kind in enumerate(COPY_KINDS)},
     **{f"cudaMemoryType{kind}": literal(number) for number, kind in enumerate(_MEMORY_TYPES)},
 }
+OUT_OF_MEMORY = literal(2)
 # Stands for an index that is not known; it is never compared with another.
 _SOMEWHERE = opaque()
+
+
+def error_code(name: str) -> Num:
+    """Calls are taken to succeed, or to run out of memory, so the other errors need not be told apart."""
+    return OUT_OF_MEMORY if name.endswith(("MemoryAllocation", "OUT_OF_MEMORY")) else ONE
 
 
 def outside_input(name: str, type_: Type) -> Value:

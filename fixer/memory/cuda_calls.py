@@ -9,7 +9,7 @@ from fixer.ir import nodes
 from fixer.ir.nodes import ExternalCall
 from fixer.ir.types import UNKNOWN as UNKNOWN_TYPE
 from fixer.ir.types import Form, Type, pointer_to
-from fixer.memory import allocation, cells, copying, evaluation, launching, leaks, sides, streams
+from fixer.memory import allocation, arithmetic, cells, copying, evaluation, launching, leaks, sides, streams
 from fixer.memory.cuda_api import (
     ALLOCATORS,
     BLAS_OPERANDS,
@@ -30,7 +30,6 @@ _BLAS = re.compile(r"cublas[SDCZH](\w+?)(?:_v2)?")
 _CUDA_NAME = re.compile(r"cu(?:da|blas|blasLt|fft|rand|sparse|solver|dnn|tensor)?[A-Z]")
 # An allocation of a terabyte is written to fail.
 _IMPOSSIBLE_SIZE = 1 << 40
-_OUT_OF_MEMORY = literal(2)
 Operands = list[Operand]
 
 
@@ -89,7 +88,7 @@ def _allocate(m: Machine, expression: ExternalCall, name: str, operands: Operand
     extent = size.number
     if extent is not None and (extent.value or 0) >= _IMPOSSIBLE_SIZE:
         _output(m, destination, ZERO, pointer_to(UNKNOWN_TYPE))
-        return _OUT_OF_MEMORY
+        return arithmetic.OUT_OF_MEMORY
     if spec.pitch is not None and spec.rows is not None:
         pitch, rows = opaque("pitch"), operands[spec.rows].number
         _output(m, operands[spec.pitch], pitch, UNKNOWN_TYPE)

@@ -94,6 +94,8 @@ def _member(m: Machine, expression: nodes.Member) -> Value:
 def _external_name(m: Machine, expression: nodes.ExternalName) -> Value:
     if "PageableMemoryAccess" in expression.name or "PAGEABLE_MEMORY_ACCESS" in expression.name:
         m.run.expects_coherent_memory = True
+    if expression.name.startswith(("cudaError", "CUDA_ERROR_")):
+        return arithmetic.error_code(expression.name)
     return arithmetic.EXTERNAL_CONSTANTS.get(expression.name, UNKNOWN)
 
 

@@ -9,6 +9,7 @@ from fixer.ir.nodes import Expr
 from fixer.ir.overloads import is_lvalue
 from fixer.ir.types import Form, Type
 from fixer.memory import (
+    algorithms,
     cells,
     collecting,
     cuda_calls,
@@ -274,5 +275,7 @@ def call_external(m: Machine, expression: nodes.ExternalCall) -> Value:
         relocation.check_swap(m, expression)
     if expression.name.startswith("cu") and (result := cuda_calls.call(m, expression)) is not None:
         m.last_cuda_step = m.steps
+        return result
+    if expression.name.startswith("thrust::") and (result := algorithms.call(m, expression)) is not None:
         return result
     return library_calls.call(m, expression)

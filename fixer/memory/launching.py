@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from fixer.ir import nodes
 from fixer.ir.functions import Function
 from fixer.ir.nodes import Expr
@@ -87,13 +90,27 @@ def _listed_arguments(table: Expr) -> list[Expr]:
     return [each.operand if isinstance(each, nodes.Address) else each for each in items]
 
 
-def _run(m: Machine, launch: Launch) -> None:
+def announce(m: Machine, launch: Launch) -> None:
     launch.is_captured = m.is_capturing
     m.emit(launch)
     for argument in launch.arguments:
         for pointer in pointers_in(argument.value):
             if m.trial is None:
                 pointer.region.history.append(launch)
+
+
+@contextmanager
+def on_device(m: Machine, launch: Launch) -> Iterator[None]:
+    """What a thread learns, or its early end, does not hold for the host."""
+    facts, pending = m.state.facts, m.state.pending
+    m.launch, m.on_device = launch, True
+    yield
+    m.launch, m.on_device = None, False
+    m.state.facts, m.state.pending, m.state.dead = facts, pending, False
+
+
+def _run(m: Machine, launch: Launch) -> None:
+    announce(m, launch)
     # A kernel proves nothing about buffers that HIP allocated, which are unknown.
     known = (each.region.space is not Space.UNKNOWN for argument in launch.arguments for each in argument.targets)
     is_wanted = m.steps < m.budget and m.trial is None and (not m.model.program.root.is_for_hip or any(known))
@@ -112,11 +129,8 @@ def _run(m: Machine, launch: Launch) -> None:
     extent = ZERO if launch.shared_bytes is None else launch.shared_bytes.number
     launch.dynamic_shared = Region(Space.SHARED, extent, born=m.tick, initial=cells.UNKNOWN_CELLS)
     _set_thread(m, launch)
-    facts, pending = m.state.facts, m.state.pending
-    m.launch, m.on_device = launch, True
-    invocation.enter(m, launch.frame, launch.parameters)
-    m.launch, m.on_device = None, False
-    m.state.facts, m.state.pending, m.state.dead = facts, pending, False
+    with on_device(m, launch):
+        invocation.enter(m, launch.frame, launch.parameters)
     _note_pending(m, launch)
 
 

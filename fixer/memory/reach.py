@@ -153,6 +153,8 @@ def roots_of(launch: Launch) -> Iterator[Root]:
             start = Pointer(origin, (ZERO,) if origin.type.form is Form.ARRAY else ())
             type_ = origin.type.pointee if origin.type.form is Form.ARRAY else origin.type
             yield Root(launch, None, builder.node(type_, [Link(None, start)], (), []))
+        elif launch.kernel is None and isinstance((functor := launch.arguments[origin]).value, Aggregate):
+            yield Root(launch, functor, builder.by_value(functor.expression.type, functor.value))
         elif launch.kernel is not None and origin < min(len(launch.arguments), len(launch.kernel.parameter_types)):
             argument, declared = launch.arguments[origin], launch.kernel.parameter_types[origin]
             if isinstance(argument.value, Aggregate):

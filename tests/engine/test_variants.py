@@ -146,7 +146,6 @@ def test_moving_an_allocation_into_a_helper_changes_no_verdict(tmp_path, case, d
     assert (rules(report.findings), report.skipped) == (rules(case.report().findings), []), case.name
 
 
-@pytest.mark.xfail(reason="an allocation in a helper is not seen to run only after the first one has failed")
 def test_a_fallback_allocation_in_a_helper_is_no_leak(tmp_path):
     program = CUDA_HELPER % b"cudaMallocManaged" + (
         b"int main() { void* p; if (cudaMalloc(&p, 64) == cudaErrorMemoryAllocation) obtain(&p, 64); cudaFree(p); }\n"
