@@ -20,12 +20,19 @@ def verdict(scope: Scope, node: Node) -> bool | None:
     if listed is None or trait not in ("is_same", *_FORMS):
         return None
     arguments = type_reading.template_arguments(scope, listed)
-    types = [each for each in arguments if isinstance(each, Type) and overloads.is_settled(each)]
+    types = [
+        each for each in arguments if isinstance(each, Type) and (overloads.is_settled(each) or _is_toolkits(each))
+    ]
     if not types or len(types) != len(arguments):
         return None
     if trait in _FORMS:
         return types[0].form is _FORMS[trait]
-    if types[0].key != types[-1].key:
+    if types[0].key.lstrip("_") != types[-1].key.lstrip("_"):
         return False
     # A key leaves out `const`, and the sign of `signed char`.
     return None if any(each.const or each.pointee.const or each.size == 1 for each in types) else True
+
+
+def _is_toolkits(type: Type) -> bool:
+    """One of CUDA's short floating-point types, which go by their names with and without the leading `__`."""
+    return type.key.lstrip("_").startswith(("half", "nv_bfloat", "nv_fp")) and type.form is Form.LIBRARY

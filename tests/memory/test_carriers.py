@@ -97,6 +97,10 @@ CARRIERS = {
         "template <class T> T* pick(T* a, T* b) { if constexpr (std::is_same_v<T, int>) return a; else return b; }",
         "int* q = pick(p, decoy);",
     ),
+    "another type": (
+        "template <class T> int* pick(int* a, int* b) { return std::is_same<T, float>::value ? a : b; }",
+        "int* q = pick<__half>(decoy, p);",
+    ),
     "conditional type": (
         "struct A { int* a; }; struct B { int* a; };",
         "std::conditional_t<true, A, B> s{p}; int* q = s.a;",
