@@ -46,6 +46,9 @@ def twin_for(run: Run, root: Root, handover: Handover) -> Plan | None:
     speller = Speller(run, handover.frame, handover.statement, use.state)
     names = [each.text for each in speller.pointers_to(twin.pointer) if each.type.form is Form.POINTER]
     written = nodes.uncast(twin.operand.expression).at.source
+    if not window.covers(handover.expression):
+        # `cudaLaunchKernel` is given the argument's address, which a getter's result has not.
+        names = [each for each in names if not each.endswith(")")]
     name = written if written in names else next(iter(names), None)
     if name is None:
         return None

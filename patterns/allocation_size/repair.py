@@ -176,6 +176,8 @@ class Mender:
             if not element.is_arithmetic:
                 raise NoFix(f"`{element.key}` may not be declared yet where the size is computed")
             return f"sizeof({element.key})"
+        if pointer := _generic_pointer(element, link):
+            return f"sizeof(*{pointer.name})"
         # An alias that the function declares is in scope wherever a variable that was declared with it is.
         variables = link.frame.body.variables if element.alias_scope is link.frame.function else ()
         visible = (each.type.pointee for each in variables if each.at.end <= link.expression.at.start < each.scope_end)
@@ -298,6 +300,19 @@ class Mender:
 
 def _start(sized: Sized) -> Origin:
     return origins.origin_at(sized.event.site, sized.expression)
+
+
+def _generic_pointer(element: Type, link: Origin) -> nodes.Variable | None:
+    """A pointer to the elements, in a template none of whose parameters is their type."""
+    body = link.frame.body
+    bound = [each for each in body.scope.bindings.values() if isinstance(each, Type)]
+    if not bound or any(each.key == element.key for each in bound):
+        return None
+    visible = (each for each in body.variables if each.at.end <= link.expression.at.start < each.scope_end)
+    pointers = (each for each in visible if each.type.form is Form.POINTER and each.type.pointee.key == element.key)
+    return next(
+        (each for each in pointers if re.search(r"\b(?:typename|auto|decltype)\b", each.declaration.text)), None
+    )
 
 
 def _count_chain(run: Run, sized: Sized) -> list[Origin]:

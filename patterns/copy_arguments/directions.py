@@ -206,7 +206,8 @@ def _set_kind(run: Run, copy: Copy, into: bool, out_of: bool, patch: Patch) -> N
     if copy.kind is not None:
         options = [each[0] for each in _levels(run, copy, copy.kind)]
         if not options:
-            raise NoFix(SHARED)
+            _set_computed_kind(run, copy, copy.kind, patch)
+            return
         at = _definition(run, copy, options[-1]).at
         patch.replace(at.written or _in_macro(run, at, patch), kind)
         return
@@ -225,6 +226,24 @@ def _set_kind(run: Run, copy: Copy, into: bool, out_of: bool, patch: Patch) -> N
         ):
             patch.replace(given.at, nodes.uncast(given).at.source or given.at.text)
     patch.replace(call.name_at, re.sub("[HD]to[HD]", f"{'HD'[out_of]}to{'HD'[into]}", call.name))
+
+
+def _set_computed_kind(run: Run, copy: Copy, kind: Expr, patch: Patch) -> None:
+    """A wrapper picks one of two kinds by a flag or an enumerator, and this caller gives the wrong one."""
+    names = (each for each in nodes.walk(origins.settled(kind)) if isinstance(each, nodes.Name))
+    flags = [each for each in names if each.variable in copy.site.frame.body.parameters]
+    options = [each[0] for each in levels(run, copy, partial(_diagnose, run), *flags)] if len(flags) == 1 else []
+    given = nodes.uncast(options[-1]) if options else None
+    if given is None or given.constant is None:
+        raise NoFix(SHARED)
+    scope, _, name = given.at.text.rpartition("::")
+    scans = (each.scan.code for each in copy.site.frame.body.scope.inclusion.unit.files.values())
+    two = re.compile(r"\benum\b[^{};]*\{\s*(\w+)(?:\s*=\s*\d+)?\s*,\s*(\w+)(?:\s*=\s*\d+)?\s*,?\s*\}")
+    pairs = [("true", "false"), *(each for code in scans for each in two.findall(code))]
+    others = {pair[pair[0] == name] for pair in pairs if name in pair}
+    if len(others) != 1:
+        raise NoFix(SHARED)
+    patch.replace(given.at, f"{scope}{'::' * bool(scope)}{others.pop()}")
 
 
 def _in_macro(run: Run, kind: Span, patch: Patch) -> Range:

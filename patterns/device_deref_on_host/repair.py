@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from fixer.ir import nodes
+from fixer.ir.functions import Body
 from fixer.ir.types import Form, Type
 from fixer.memory import cells
 from fixer.memory.events import Access, Allocate, Copy, Launch, Run
@@ -153,12 +156,13 @@ class _Mirror:
             patch.replace(touch.pointer.at, pointer.removesuffix(".data()") if is_indexed else pointer)
 
     def _repeats_in_call(self, pointer: nodes.Expr) -> list[nodes.Node]:
-        """The end of a range is made from the same pointer."""
+        """The end of a range is made from the same pointer, and a position that the call gives is measured from it."""
         code = (each for statement in self.window.statements for each in nodes.walk(statement))
         calls = (each for each in code if isinstance(each, (nodes.Call, nodes.ExternalCall, nodes.Construct)))
         holders = [each for each in calls if each.at.holds(pointer.at) and not pointer.at.holds(each.at)]
         own = {each.pointer for each in self.group.touches}
-        inside = (each for call in holders[-1:] for each in nodes.walk(call) if each not in own)
+        related = (each for call in holders[-1:] for each in (call, *_measurements(self.window.frame.body, call)))
+        inside = dict.fromkeys(each for whole in related for each in nodes.walk(whole) if each not in own)
         return [each for each in inside if type(each) is type(pointer) and each.at.text == pointer.at.text]
 
     def _replace_element(self, patch: Patch, element: nodes.Expr, name: str) -> None:
@@ -294,6 +298,21 @@ class _Mirror:
         after = [transfers.upload(text, address, length.size)] * self.writes + release
         if after:
             patch.after(self.window.last, "\n".join(after))
+
+
+def _measurements(body: Body, call: nodes.Expr) -> Iterator[nodes.Expr]:
+    """Each difference or comparison that the call's result goes into, at once or by way of a variable."""
+    holders = (each for each in body.variables if each.initializer and nodes.uncast(each.initializer) is call)
+    results = {call, *(use for each in holders for use in each.uses)}
+    for node in nodes.walk(body.block):
+        if isinstance(node, nodes.Binary) and node.operator in ("-", "==", "!=", "<"):
+            operands = [node.left, node.right]
+        elif isinstance(node, nodes.ExternalCall) and node.name == "distance":
+            operands = node.arguments
+        else:
+            continue
+        if not results.isdisjoint(map(nodes.uncast, operands)):
+            yield node
 
 
 def _index_of(element: nodes.Expr | None) -> nodes.Expr | None:

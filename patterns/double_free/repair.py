@@ -165,7 +165,10 @@ def _reset(first: Release, second: Release, patch: Patch) -> None:
             variable is not None and variable.storage is nodes.Storage.LOCAL and second.site.statement_in(frame) is None
         )
         if _home(pointer) in wanted and not is_copy and not is_gone and not pointer.type.const:
-            if frame.function.declaration.is_const or frame.function.is_destructor:
+            # After a derived class's destructor, that of its base still reads the member.
+            field = lifetimes.named_field(pointer)
+            is_inherited = field is not None and field.owner is not frame.function.record
+            if frame.function.declaration.is_const or (frame.function.is_destructor and not is_inherited):
                 break
             spot = spot_in(frame, statement) if depth else spot_of(first.site)
             name = source(pointer.at)

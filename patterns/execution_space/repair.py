@@ -39,6 +39,18 @@ def annotate(patch: Patch, functions: list[Function], space: str) -> None:
             pending += _convert(patch, current, space)
 
 
+def annotate_lambda(patch: Patch, made: nodes.Lambda) -> None:
+    captures = made.at.text[: made.at.text.index("]") + 1]
+    if "&" in captures:
+        raise NoFix("a `__device__` lambda cannot capture by reference; capture pointers by value")
+    annotate(patch, [made.function], "device")
+    # nvcc refuses a generic lambda for both sides.
+    spaces = "__device__" if re.search(r"\bauto\b", made.at.text.partition("{")[0]) else BOTH
+    patch.title = f"Make the lambda `{spaces}`"
+    gap = "" if made.at.text[len(captures)].isspace() else " "
+    patch.suffix(Span(made.at.view, made.at.start, made.at.start + len(captures)), f" {spaces}{gap}")
+
+
 def _convert(patch: Patch, function: Function, space: str) -> list[Function]:
     """Annotate one function. Returns those that must follow it."""
     body = function.body(device=space == "device")

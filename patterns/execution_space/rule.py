@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 from fixer.ir import nodes
 from fixer.ir.functions import Function
 from fixer.memory.events import Launch, Run
+from fixer.memory.values import Code
 from fixer.preprocess.scanning import words_of
 from fixer.program.declarations import FunctionDeclaration
 from fixer.program.index import CONVERSION
 from fixer.rules.rule import Fault, Link, ParsedFile, Phase, Rule
 from fixer.rules.walking import nodes_in
+from fixer.rules.wording import kernel_name
 from fixer.source.file import Range
 from fixer.syntax.view import Span
 
@@ -50,7 +52,36 @@ def _judge_run(run: Run) -> Iterator[Fault]:
         launcher = launch.site.frame.body
         if launch.kernel and _is_generic(launcher.declaration) and not launcher.scope.inclusion.unit.is_for_hip:
             search.follow(launch.kernel, "device", [])
+        if not launcher.scope.inclusion.unit.is_for_hip:
+            yield from _host_lambdas(launch)
     yield from (fault for fault, _ in search.faults.values())
+
+
+def _host_lambdas(launch: Launch) -> Iterator[Fault]:
+    for closure in (each.value for each in launch.arguments):
+        made = closure.taken if isinstance(closure, Code) and not closure.on_device else None
+        if not isinstance(closure, Code) or not isinstance(made, nodes.Lambda) or made.at.source is None:
+            continue
+        # A macro between the captures and the parameters may be the annotation, in another build.
+        is_bare = re.match(r"\[[^\]]*\]\s*[({]", made.at.source)
+        if (
+            is_bare
+            and not made.function.declaration.spaces
+            and closure.frame
+            and "device" not in closure.frame.function.spaces
+        ):
+            yield Fault(
+                at=made.at,
+                message=f"{kernel_name(launch)} is given a lambda that is compiled for the host only",
+                trace=[(launch.expression.at, "the kernel is launched here")],
+                repair=partial(_annotate_lambda, made),
+            )
+
+
+def _annotate_lambda(made: nodes.Lambda, patch: Patch) -> None:
+    from .repair import annotate_lambda
+
+    annotate_lambda(patch, made)
 
 
 class _Search:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fixer.ir import nodes
+from fixer.ir.types import Form
 from fixer.memory.copying import element_type
 from fixer.memory.events import Run
 from fixer.repair.checks import checked
@@ -30,7 +31,11 @@ def copy_by_rows(patch: Patch, run: Run, jagged: Jagged) -> None:
     if not jagged.rows[0].many and len(jagged.rows) == 1:
         # The rows are carved from one block, which the first of them points to.
         patch.title = "Copy from the first row, where the block starts"
-        patch.replace(nodes.uncast(jagged.host.expression).at, expressions.element(table, "0"))
+        first = expressions.element(table, "0")
+        if row is not None and row.family:
+            is_pointer = jagged.table.type.form is Form.POINTER
+            first = expressions.member(expressions.dereferenced(table) if is_pointer else first, "data()")
+        patch.replace(nodes.uncast(jagged.host.expression).at, first)
         return
     is_taken = any(each.name == "row" for each in speller.variables()) or not patch.is_free(spot.body, "row")
     index = patch.fresh(spot.body, "row", "r", "i") if is_taken else "row"

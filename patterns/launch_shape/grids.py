@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 
 from fixer.ir import nodes
 from fixer.ir.nodes import Binary, Expr
@@ -17,6 +18,7 @@ from fixer.repair.checks import check_launch
 from fixer.repair.guards import keep_inside
 from fixer.repair.kernel_lengths import launches_of
 from fixer.repair.patch import NoFix, Patch, exact, source
+from fixer.repair.plans import first_that_works
 from fixer.repair.spelling import Speller
 from fixer.repair.spots import spot_of
 from fixer.rewrite import expressions
@@ -25,6 +27,8 @@ from fixer.symbolic.numbers import ONE, Kind, Num, Symbol
 from fixer.symbolic.operations import divide
 
 from .shapes import AXES, Flaw, Misshape, Shortfall, axis_origin, is_one
+
+_OWN_AXES = "compute the grid's x from the length that the kernel's x runs over, and y likewise"
 
 
 def rounded_up(length: str, divisor: str) -> str:
@@ -199,7 +203,33 @@ def _swap_axes(patch: Patch, run: Run, launch: Launch) -> None:
     first, second = (axis_origin(run, launch, launch.grid, axis) for axis in (0, 1))
     coverages = [coverage_of(each) for each in launch.grid_sizes[:2]]
     if first is None or second is None or first.frame is not second.frame or not all(coverages):
-        raise NoFix("compute the grid's x from the length that the kernel's x runs over, and y likewise")
+        raise NoFix(_OWN_AXES)
+    plans = [partial(each, run, launch, first, second) for each in (_respell_axes, _trade_lengths)]
+    first_that_works(patch, plans)
+
+
+def _trade_lengths(run: Run, launch: Launch, first: Origin, second: Origin, patch: Patch) -> None:
+    """In a helper that has returned, the lengths are known by their places: `div_up(rows, 16), div_up(columns, 8)`."""
+    calls = [nodes.uncast(each.expression) for each in (first, second)]
+    lengths = []
+    for each in calls:
+        while isinstance(each, (nodes.Call, Binary)):
+            each = nodes.uncast(
+                each.left if isinstance(each, Binary) else next(iter(each.arguments), launch.expression)
+            )
+        lengths.append(each)
+    shapes = {re.sub(r"[\w.]+", "", each.at.text) for each in calls}
+    callers = {each.call for each in run.frames if each.function is first.frame.function}
+    if len(shapes) > 1 or not all(isinstance(each, (nodes.Name, nodes.Member)) for each in lengths):
+        raise NoFix(_OWN_AXES)
+    if len(callers) > 1:
+        patch.doubt = f"other launches use `{first.frame.function.name}` too"
+    for one, other in (lengths, lengths[::-1]):
+        patch.replace(one.at, source(other.at))
+
+
+def _respell_axes(run: Run, launch: Launch, first: Origin, second: Origin, patch: Patch) -> None:
+    coverages = [coverage_of(each) for each in launch.grid_sizes[:2]]
     for axis, start in enumerate((first, second)):
         own, other = coverages[axis], coverages[1 - axis]
         link = [each for each in origins.chain(run, start) if each.frame is start.frame and each.statement][-1]

@@ -6,8 +6,8 @@ from fixer.ir import nodes
 from fixer.ir.types import Form
 from fixer.memory import lifetimes
 from fixer.memory.cuda_api import ALLOCATORS
-from fixer.memory.events import Allocate, Event, Release, Run
-from fixer.memory.values import Region
+from fixer.memory.events import Allocate, Event, Frame, Release, Run
+from fixer.memory.values import Pointer, Region
 from fixer.repair import releases
 from fixer.repair.patch import NoFix, Patch, source
 from fixer.repair.spots import common_frame, spot_in
@@ -54,21 +54,29 @@ def _refresh_copy(run: Run, release: Release, uses: list[Event], patch: Patch) -
     frame = common_frame(release.site, replacements[0].site, *(each.site for each in uses))
     region, renewal = release.operand.region, replacements[-1].site.statement_in(frame)
     assert region is not None and renewal is not None
-    homes = [(place.region.variable, event) for place, event in lifetimes.homes_of(region) if not place.path]
-    copies = [
-        (variable, event)
-        for variable, event in homes
-        if variable is not None
-        and event.site.frame is frame
-        and event.expression is variable.initializer
-        and variable.type.form is Form.POINTER
-        and not (variable.type.const or variable.writes)
-        and variable.declarator.end < renewal.at.start < variable.scope_end
-        and not any(isinstance(each, nodes.New) for each in nodes.walk(event.expression))
-    ]
+    homes = (_retaking(place, event, frame, renewal) for place, event in lifetimes.homes_of(region))
+    copies = list(filter(None, homes))
     if len(copies) != 1:
         raise NoFix("the memory was replaced by a new allocation; take the pointer again after that")
-    variable, event = copies[0]
-    patch.title = f"Take `{variable.name}` again from the new allocation"
-    patch.after(spot_in(frame, renewal), f"{variable.name} = {source(event.expression.at)};")
+    name, value = copies[0]
+    patch.title = f"Take `{name}` again from the new allocation"
+    patch.after(spot_in(frame, renewal), f"{name} = {source(value.at)};")
     return True
+
+
+def _retaking(place: Pointer, event: Event, frame: Frame, renewal: nodes.Statement) -> tuple[str, nodes.Expr] | None:
+    """A local, or a member of a local struct, that was initialised with the address; and what gave it."""
+    variable, value = place.region.variable, event.expression
+    if variable is None or variable.initializer is None or event.site.frame is not frame or variable.type.const:
+        return None
+    is_alive = variable.declarator.end < renewal.at.start < variable.scope_end
+    if not is_alive or any(isinstance(each, nodes.New) for each in nodes.walk(value)):
+        return None
+    if not place.path:
+        is_own = value is variable.initializer and variable.type.form is Form.POINTER and not variable.writes
+        return (variable.name, value) if is_own else None
+    field, built = lifetimes.field_at(place), variable.initializer
+    if len(place.path) > 1 or field is None or field.type.const or variable.writes:
+        return None
+    is_listed = isinstance(built, nodes.Construct) and built.constructor is None and value in built.arguments
+    return (f"{variable.name}.{field.name}", value) if is_listed else None

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
+
 from fixer.ir import nodes
 from fixer.ir.functions import Body
 from fixer.ir.nodes import Expr, Variable
+from fixer.ir.types import Type
 from fixer.memory.events import Release, Run
 from fixer.memory.lifetimes import Deletion
 from fixer.memory.values import Region
 from fixer.repair.patch import NoFix, Patch, exact
 from fixer.repair.spots import spot_of
 from fixer.repair.type_spelling import spell_type
+from fixer.rewrite.templates import render
 from fixer.source.file import Range
 from fixer.syntax.view import Span
 
@@ -94,19 +98,43 @@ def _rename(deletion: Deletion, right: str, patch: Patch) -> None:
         patch.replace(Span(name.view, start, start + len(name.text)), right)
 
 
-def give_deleter(release: Release, pointer: nodes.Construct, right: str, patch: Patch) -> None:
+def give_deleter(release: Release, pointer: Expr, right: str, patch: Patch) -> None:
     patch.title = f"Let the smart pointer call `{right}`"
-    patch.suffix(release.operand.expression.at, f", {right}")
-    if pointer.type.family == "shared_ptr":
+    type_ = (getattr(pointer, "receiver", None) or pointer).type
+    if type_.family == "shared_ptr":
+        patch.suffix(release.operand.expression.at, f", {right}")
         return
-    variable = next((each for each in release.site.frame.body.variables if each.initializer is pointer), None)
-    declared = exact(variable.declaration) if variable is not None else None
-    if variable is None or declared is None:
-        raise NoFix(f"the smart pointer's type must name a deleter that calls `{right}`")
-    closing = patch.file(declared.path).text.rfind(">", declared.start, exact(variable.at).start)
-    methods = (
-        each.receiver for each in nodes.walk(release.site.frame.body.block) if isinstance(each, nodes.ExternalCall)
-    )
-    if closing < 0 or not set(methods).issuperset(variable.uses):
-        raise NoFix(f"the smart pointer's type must name a deleter that calls `{right}`")
-    patch.prefix(Range(declared.path, closing, closing), f", decltype(&{right})")
+    body = release.site.frame.body
+    variable = next((each for each in body.variables if each.initializer is pointer), None)
+    methods = (each.receiver for each in nodes.walk(body.block) if isinstance(each, nodes.ExternalCall))
+    if variable is not None and set(methods).issuperset(variable.uses):
+        declared = exact(variable.declaration)
+        closing = patch.file(declared.path).text.rfind(">", declared.start, exact(variable.at).start)
+        if closing >= 0:
+            patch.suffix(release.operand.expression.at, f", {right}")
+            patch.prefix(Range(declared.path, closing, closing), f", decltype(&{right})")
+            return
+    _retype_everywhere(body, type_, right, patch)
+
+
+def _retype_everywhere(body: Body, type_: Type, right: str, patch: Patch) -> None:
+    """For a member or a result, where one file spells the type and none of its objects holds memory from `new`."""
+    refusal = NoFix(f"the smart pointer's type must name a deleter that calls `{right}`")
+    if type_.target is None or right not in _PLAIN_FUNCTIONS:
+        raise refusal
+    bound = (name for name, each in body.scope.bindings.items() if getattr(each, "key", "") == type_.target.key)
+    element = "|".join(map(re.escape, {type_.target.key, *bound}))
+    spelled = re.compile(rf"\bunique_ptr\s*<\s*(?:{element})\s*(?:\[\s*\])?\s*(?=>)")
+    from_heap = re.compile(rf"\b(?:new\s+|make_unique\w*\s*<\s*)(?:{element})\b")
+    scans = {path: each.scan.code for path, each in patch.model.program.inclusions.items()}
+    users = [path for path, code in scans.items() if spelled.search(code)]
+    if len(users) != 1 or any(from_heap.search(code) for code in scans.values()):
+        raise refusal
+    [path] = users
+    name = patch.fresh(body, right[0].upper() + right[1:] + "Deleter")
+    deleter = render(__file__, "deleter", name=name, release=right).strip()
+    if not path.endswith((".cu", ".cuh")):
+        patch.need_include(path, "<cuda_runtime.h>")
+    patch.add_lines(path, patch.after_includes(path), "\n" + deleter, shared=True)
+    for each in spelled.finditer(scans[path]):
+        patch.prefix(Range(path, each.end(), each.end()), f", {name}")
