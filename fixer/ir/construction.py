@@ -183,6 +183,15 @@ def _construct_record(
     if arguments and (not braced or not record.is_complete):
         return Unknown(arguments, at=at, type=type)
     items: list[Expr] = []
+    if record.bases and arguments and (is_bare_list(arguments[0]) or arguments[0].type.record is record.bases[0]):
+        parts = [*(("", base.type) for base in record.bases), *((each.name, each.type) for each in record.own_fields)]
+        given = zip(arguments, parts, strict=False)
+        items = [Designated(name, convert(scope, item, part), at=item.at, type=part) for item, (name, part) in given]
+        return (
+            Construct(None, items, None, zeroes, braced, at=at, type=type)
+            if len(record.bases) == 1
+            else Unknown(arguments, at=at, type=type)
+        )
     for item, field in zip(arguments, record.fields.values(), strict=False):
         if isinstance(item, Designated):
             named = record.fields.get(item.name, field)

@@ -193,6 +193,8 @@ class Construct(Expr):
 
 
 class Designated(Expr):
+    """`.name = value` in braces. The name is empty for the base class."""
+
     name: str
     value: Expr
 

@@ -14,6 +14,7 @@ from fixer.memory import (
     arithmetic,
     cells,
     evaluation,
+    invocation,
     library_calls,
     maps,
     objects,
@@ -50,18 +51,27 @@ _POINTER = pointer_to(UNKNOWN_TYPE)
 _READ_ONLY = frozenset({"capacity", "max_size", "find", "count", "substr", "compare", "str", "use_count", "good"})
 
 
-def _space(type_: Type) -> Space:
+def _space(m: Machine, type_: Type, expression: Expr) -> Space:
+    allocator = type_.arguments[1] if len(type_.arguments) > 1 and "std::allocator" not in type_.key else None
     if type_.family == "device_vector":
         return Space.DEVICE
-    custom_allocator = len(type_.arguments) > 1 and "std::allocator" not in type_.key
-    return Space.UNKNOWN if custom_allocator or type_.family == "universal_vector" else Space.HEAP
+    if allocator is None:
+        return Space.UNKNOWN if type_.family == "universal_vector" else Space.HEAP
+    methods = allocator.record.methods("allocate") if isinstance(allocator, Type) and allocator.record else []
+    if len(methods) != 1 or m.trial is not None:
+        return Space.UNKNOWN
+    outer, m.state, m.trial = m.state, m.state.copy(), []
+    given = m.state.targets(invocation.invoke(m, methods[0], m.unknown_pointer(), [opaque()], expression, [expression]))
+    m.state, m.trial = outer, None
+    spaces = {each.region.space for each in given}
+    return spaces.pop() if spaces in ({Space.MANAGED}, {Space.PINNED}) else Space.UNKNOWN
 
 
 def _new_storage(m: Machine, vector: Value, type_: Type, length: Value, expression: Expr, fill: Value) -> Pointer:
     element = type_.target or UNKNOWN_TYPE
     count = length if isinstance(length, Num) else opaque()
     storage = allocation.allocate(
-        m, expression, "vector", count * m.model.size_of(element), element, None, fill, _space(type_)
+        m, expression, "vector", count * m.model.size_of(element), element, None, fill, _space(m, type_, expression)
     )
     storage.region.container = type_
     m.poke(vector, Aggregate({(DATA,): storage, (LENGTH,): count, (_RESERVED,): ZERO}), type_)
@@ -162,6 +172,9 @@ def transfer(m: Machine, place: Value, source: Value, type_: Type, expression: E
 def destroy(m: Machine, place: Pointer, type_: Type, expression: Expr) -> None:
     if type_.family in SMART_POINTERS and smart_pointers.destroy(m, place, type_, expression):
         return
+    if type_.family == "vector" and type_.target and type_.target.family in SMART_POINTERS:
+        for each in _listed(m, cells.load(m.state, place.field(DATA)), _length(m, place)) or ():
+            objects.destroy(m, each, type_.target, expression)
     element, is_product = type_.target or UNKNOWN_TYPE, type_.family in products.FAMILIES
     if is_product or objects.needs_destruction(element) or (element.record and element.record.is_polymorphic):
         # Which elements exist, and who else shares them, is not followed; what they own is left unjudged.
@@ -202,13 +215,16 @@ def elements(m: Machine, sequence: Expr) -> tuple[Value | list[Pointer], Num | N
     if entries is not None and len(entries) <= MAX_SEPARATE_PASSES:
         return entries, None
     first, length = _extent(m, place, sequence)
-    count = length.value if length is not None and is_affordable else None
-    if count and count <= MAX_SEPARATE_PASSES and type(first) is Pointer and first.key[-1:] == (0,):
-        each = [Pointer(first.region, (*first.path[:-1], literal(position)), None) for position in range(count)]
-        held = m.state.cells_of(first.region)
-        if all(_is_told_apart(held, element.key) for element in each):
-            return each, None
-    return first, length
+    listed = _listed(m, first, length or UNKNOWN) if is_affordable else None
+    return (first, length) if listed is None else (listed, None)
+
+
+def _listed(m: Machine, first: Value, length: Value) -> list[Pointer] | None:
+    count = length.value if type(length) is Num else None
+    if not count or count > MAX_SEPARATE_PASSES or type(first) is not Pointer or first.key[-1:] != (0,):
+        return None
+    each = [Pointer(first.region, (*first.path[:-1], literal(position)), None) for position in range(count)]
+    return each if all(_is_told_apart(m.state.cells_of(first.region), element.key) for element in each) else None
 
 
 def _is_told_apart(held: Cells, element: Key) -> bool:

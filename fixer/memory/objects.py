@@ -143,10 +143,13 @@ def _construct_members(m: Machine, place: Pointer, record: Record, expression: C
     given = dict(zip(record.fields, expression.arguments, strict=False))
     if any(isinstance(each, nodes.Designated) for each in expression.arguments):
         given = {each.name: each.value for each in expression.arguments if isinstance(each, nodes.Designated)}
-    if not record.is_complete or any(base.declared(base.name) for base in record.bases):
+    if "" in given:
+        initialize(m, place, given[""], record.bases[0].type)
+    elif not record.is_complete or any(base.declared(base.name) for base in record.bases):
         cells.forget(m.state, place)
         return
-    for name, field in record.fields.items():
+    for field in record.own_fields if "" in given else record.fields.values():
+        name = field.name
         source = given.get(name) or field.owner.initializer_of(field)
         if source is not None:
             this = m.frame.this

@@ -108,6 +108,8 @@ def member(run: Run, whole: Origin, name: str) -> Origin | None:
             record = expression.type.record
             names = record.fields if record else parts_of(expression.type) or _DIM3_AXES
             given = dict(zip(names, expression.arguments, strict=False))
+            if any(isinstance(each, nodes.Designated) for each in expression.arguments):
+                given = {each.name: each.value for each in expression.arguments if isinstance(each, nodes.Designated)}
             return Origin(given[name], current.frame) if name in given else None
         if isinstance(expression, nodes.Name):
             current = _definition(current.frame, expression, name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fixer.ir.known_types import HAS_VALUE, OPTIONAL, PAIR, parts_of
 from fixer.ir.nodes import Assign, Construct, Expr, ExternalCall, Transfer
 from fixer.ir.types import Type
-from fixer.memory import cells, evaluation, objects
+from fixer.memory import cells, evaluation, objects, ownership
 from fixer.memory.machine import Machine, member_of
 from fixer.memory.values import UNKNOWN, Pointer, Value
 from fixer.symbolic.numbers import ONE, literal
@@ -27,6 +27,9 @@ def transfer(m: Machine, place: Value, source: Value, type_: Type, expression: E
     for name, part in parts_of(type_).items():
         if objects.needs_destruction(part) and is_filled:
             objects.take_over(m, member_of(place, name), member_of(source, name), part, expression, how)
+            ownership.check_ownership(
+                m, member_of(place, name), member_of(source, name), part, expression, "variable", how
+            )
         elif objects.needs_destruction(part):
             m.escape(member_of(source, name), expression)
             m.poke(member_of(place, name), UNKNOWN, part)

@@ -82,6 +82,10 @@ CARRIERS = {
         "D d(p); int* q = d.a;",
     ),
     "base in braces": ("struct B { int* a; }; struct D : B { int* b; };", "D d{{decoy}, p}; int* q = d.b;"),
+    "base's value in braces": (
+        "struct B { int *a, *b; }; struct D : B { int* c; };",
+        "B b{decoy, p}; D d{b, decoy}; int* q = d.b;",
+    ),
     "deduced class": ("template <class T> struct W { T a; W(T a) : a(a) {} };", "W w(p); int* q = w.a;"),
     "two templates of one class": (
         "template <class T> struct V { T* a; }; template <class T> T* in(V<T> v) { return v.a; }"
