@@ -10,13 +10,11 @@ from fixer import api
 from fixer.cli.analysis import Analysis
 from fixer.cli.streams import say
 from fixer.config.excludes import anchored_at_root
-from fixer.config.project import Configuration, cuda_version_of, find_configuration, load_configuration
+from fixer.config.project import Configuration, cuda_version_of, find_configuration, find_database, load_configuration
 from fixer.config.reading import resolved
 from fixer.errors import CudafixError
 from fixer.settings import BuildFlags, Settings
 from fixer.source.workspace import is_within
-
-_DATABASE_PLACES = ("compile_commands.json", os.path.join("build", "compile_commands.json"))
 
 
 def add_analysis_options(parser: argparse.ArgumentParser) -> None:
@@ -115,8 +113,7 @@ def _chosen_path(flag: str | None, configured: str, home: str) -> str | None:
 
 
 def _unit_flags(named: str | None, folders: tuple[str, ...], flags: BuildFlags) -> dict[str, BuildFlags]:
-    places = (os.path.join(folder, place) for folder in folders for place in _DATABASE_PLACES)
-    database = named or next(filter(os.path.isfile, places), None)
+    database = named or find_database(*folders)
     if database is None:
         return {}
     from fixer.config.compile_commands import read_database

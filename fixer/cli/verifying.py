@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from fixer import api
 from fixer.cli.options import add_analysis_options, analysis_of
 from fixer.cli.streams import emit, is_terminal, say, wants_colour
+from fixer.config.project import find_database
 from fixer.errors import CudafixError
 from fixer.report import concise, full
 from fixer.report.colours import BOLD, GREEN, RED, coloured, plain, shown_diff
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from fixer.verify.diagnosis import Diagnosis
 
 _LOG_SUFFIXES = (".log", ".txt", ".out")
-_DATABASE_FOLDERS = ("", "build")
 
 
 def add_arguments(command: str, parser: argparse.ArgumentParser) -> None:
@@ -87,14 +87,13 @@ def _machine_options(args: argparse.Namespace) -> VerifyOptions:
 
 
 def options_of(args: argparse.Namespace, settings: Settings) -> VerifyOptions:
-    places = (os.path.join(settings.root, folder, "compile_commands.json") for folder in _DATABASE_FOLDERS)
     # A database cannot run anything, so one that was only found gives way when a run is asked for.
-    found = filter(os.path.isfile, places if settings.unit_flags and not (args.expect or args.args) else ())
+    found = find_database(settings.root) if settings.unit_flags and not (args.expect or args.args) else None
     return replace(
         _machine_options(args),
         build_command=args.build_cmd,
         run_command=args.run_cmd,
-        compile_commands=os.path.abspath(args.compile_commands) if args.compile_commands else next(found, ""),
+        compile_commands=os.path.abspath(args.compile_commands) if args.compile_commands else found or "",
         nvcc_flags=args.nvcc_flags,
         arguments=args.args,
         python=args.python if args.ssh or os.sep not in args.python else os.path.abspath(args.python),

@@ -22,20 +22,25 @@ _OPTION = re.compile(
 )
 
 
-class _Entry(Struct):
+class Command(Struct):
     directory: str
     file: str
     arguments: list[str] = []
     command: str = ""
 
 
+def commands_in(path: str) -> tuple[str, list[Command]]:
+    """The database's own path and its entries, given it or its folder."""
+    path = os.path.join(path, "compile_commands.json") if os.path.isdir(path) else path
+    return path, read_json(path, list[Command], "a compilation database")
+
+
 def read_database(path: str, common: BuildFlags) -> dict[str, BuildFlags]:
     """The `common` flags win over a unit's own. The first entry for a file counts."""
-    if os.path.isdir(path):
-        path = os.path.join(path, "compile_commands.json")
+    path, commands = commands_in(path)
     resolve = cache(resolved)
     units: dict[str, BuildFlags] = {}
-    for entry in read_json(path, list[_Entry], "a compilation database"):
+    for entry in commands:
         folder = resolve(os.path.dirname(path), entry.directory)
         try:
             options = list(_options(entry.arguments or _words(entry.command), folder))

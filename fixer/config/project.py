@@ -102,3 +102,9 @@ def _refuse_unknown_keys(table: dict[str, Any], shape: type[Struct]) -> None:
 
             nearest = get_close_matches(key, valid, n=1, cutoff=0)[0]
             raise CudafixError(f"unknown key `{key}`; the nearest valid one is `{nearest}`")
+
+
+def find_database(*folders: str) -> str | None:
+    """A `compile_commands.json` in one of the folders, or in its `build`."""
+    places = (os.path.join(folder, below, "compile_commands.json") for folder in folders for below in ("", "build"))
+    return next(filter(os.path.isfile, places), None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 from typing import TypeVar
 
@@ -10,7 +11,6 @@ import msgspec
 from fixer.errors import CudafixError
 
 _Shape = TypeVar("_Shape")
-_BOM = b"\xef\xbb\xbf"
 
 
 def read_file(path: str) -> bytes:
@@ -18,7 +18,7 @@ def read_file(path: str) -> bytes:
     if not os.path.isfile(path):
         raise CudafixError(f"{path}: {'not a regular file' if os.path.exists(path) else 'no such file'}")
     with open(path, "rb") as stream:
-        return stream.read().removeprefix(_BOM)
+        return stream.read().removeprefix(codecs.BOM_UTF8)
 
 
 def read_json(path: str, shape: type[_Shape], kind: str) -> _Shape:

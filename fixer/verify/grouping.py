@@ -23,8 +23,6 @@ class Grouping:
     def __init__(self, settings: Settings, overlay: Overlay) -> None:
         self._settings = settings
         self._workspace = Workspace(settings.root, {path: data or b"" for path, data in overlay.items()})
-        for path in overlay:
-            self._workspace.listing(os.path.dirname(path)).files.add(os.path.basename(path))
         self._sources = Sources(self._workspace)
         self.source = cache(self._read)
         self.program = cache(self._link)

@@ -12,6 +12,8 @@ from unidiff.patch import Hunk, PatchedFile, PatchSet
 
 from fixer.errors import CudafixError
 from fixer.results import Change, Edit, Report
+from fixer.rewrite.diffs import lines_of
+from fixer.rewrite.edits import splice
 from fixer.source.file import BOM, BYTE_CODEC
 from fixer.source.workspace import is_within, read_source
 from fixer.verify.proposal import Proposal
@@ -39,9 +41,7 @@ def read_patch(data: bytes, name: str, root: str) -> Proposal:
             deleted.add(old)
         if old and new and old != new:
             report.sources[new] = b""
-            for edit in reversed(edits):
-                original = original[: edit.start] + edit.text + original[edit.end :]
-            moves = Edit(old, 0, len(report.sources[old]), b""), Edit(new, 0, 0, original)
+            moves = Edit(old, 0, len(original), b""), Edit(new, 0, 0, splice(original, edits))
             report.changes.append(Change((), (f"rename to {os.path.relpath(new, root)}",), moves))
         else:
             report.changes += [Change((), (f"hunk {number}",), (edit,)) for number, edit in enumerate(edits, 1)]
@@ -77,7 +77,7 @@ def _paths(file: PatchedFile, patch: str, root: str) -> tuple[str, str]:
 
 
 def _edits(file: PatchedFile, path: str, original: bytes, patch: str) -> list[Edit]:
-    lines = io.BytesIO(original).readlines()
+    lines = lines_of(original)
     offsets = [0, *accumulate(map(len, lines))]
     bare = [line.rstrip(b"\r\n") for line in lines]
     edits, first_free = [], 0

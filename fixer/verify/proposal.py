@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 from fixer import api
 from fixer.results import Report
+from fixer.rewrite.edits import paths_of
 from fixer.source.file import SourceFile
 from fixer.verify.results import CoveredFix
 
@@ -20,7 +21,7 @@ class Proposal:
     def __init__(self, report: Report, deleted: Collection[str] = ()) -> None:
         self.report = report
         self.deleted = deleted
-        self.paths = [{edit.path for edit in (*change.edits, *change.needs)} for change in report.changes]
+        self.paths = list(map(paths_of, report.changes))
         self.all = frozenset(range(len(report.changes)))
         self.touched: set[str] = set().union(*self.paths)
 

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
-from fixer.config.reading import read_file, read_json, resolved
+from fixer.config.compile_commands import commands_in
+from fixer.config.reading import read_file, resolved
 from fixer.errors import CudafixError
 from fixer.settings import Settings
 from fixer.source.file import HEADER_SUFFIXES, UNIT_SUFFIXES
@@ -24,19 +25,11 @@ from fixer.verify.snapshot import Tree
 from fixer.verify.units import Source
 from fixer.verify.workshop import Workshop, in_parallel
 
-DATABASE_NAME = "compile_commands.json"
 _OUTPUT_OPTIONS = ("-o", "--output-file", "-MF", "-MT", "-MQ", "--dependency-output", "--keep-dir", "-odir")
 _OUTPUT_FLAG = re.compile(r"-c|--compile|-MM?D|-MP|--?keep|-o\S+\.o(?:bj)?|-MF.+|--output-file=.+")
 _PATH_OPTION = re.compile(r"(-I|-isystem|-iquote|-include|--(?:include-path|system-include|pre-include))=?(.*)", re.S)
 _OPTIONS_FILE = re.compile(r"(?:@|-optf|--options-file)=?(.*)", re.S)
 _LAUNCHERS = ("ccache", "sccache")
-
-
-class _Command(Struct):
-    directory: str
-    file: str
-    arguments: list[str] = []
-    command: str = ""
 
 
 class _Unit(Struct):
@@ -46,9 +39,9 @@ class _Unit(Struct):
 
 def database_targets(settings: Settings, proposal: Proposal, path: str) -> list[Target]:
     """One target, or none if the database has no unit that reads a changed file."""
-    path = os.path.join(path, DATABASE_NAME) if os.path.isdir(path) else path
+    path, commands = commands_in(path)
     grouping, units = Grouping(settings, {}), []
-    for entry in read_json(path, list[_Command], "a compilation database"):
+    for entry in commands:
         folder = resolved(os.path.dirname(path), entry.directory)
         source = grouping.source(resolved(folder, entry.file))
         if source and any(map(source.may_read, proposal.touched)):
