@@ -63,7 +63,7 @@ def _allocate(m: Machine, expression: AnyCall, spec: Allocator) -> Value:
         pointer.region.allocation.destination, pointer.region.allocation.previous = destination, previous
     m.poke(destination.value, m.identified(pointer, type_), type_)
     leaks.check_overwrite(m, previous)
-    return ZERO if expression.type.key in ("cudaError_t", "CUresult") else UNKNOWN
+    return ZERO if expression.type.alias in ("cudaError_t", "CUresult") else UNKNOWN
 
 
 def _release(m: Machine, expression: AnyCall, spec: Allocator) -> Value:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from fixer.ir import nodes
 from fixer.memory.events import Access, Allocate, Copy, Event, Fill, Launch, Operand, Release, Run
-from fixer.memory.reach import is_pageable
+from fixer.memory.reach import is_pageable, shares_host_memory
 from fixer.memory.state import State
 from fixer.memory.usage import Usage, points_into, usages
 from fixer.memory.values import DEVICE_ONLY, FILL, PAGEABLE, UNDEFINED, Region, Space
@@ -21,9 +21,11 @@ def is_on_device(operand: Operand) -> bool:
 
 def is_on_host(run: Run, operand: Operand) -> bool:
     """Whether the device cannot reach it. Pinned and managed memory may stand on either side of a copy."""
-    if run.expects_coherent_memory or run.registers_unknown_memory or run.settings.host_memory == "coherent":
-        return False
-    return bool(operand.targets) and all(is_pageable(each.region) for each in operand.targets)
+    return (
+        not shares_host_memory(run)
+        and bool(operand.targets)
+        and all(is_pageable(each.region) for each in operand.targets)
+    )
 
 
 def claims(copy: Copy) -> tuple[tuple[Operand, bool | None], ...]:
