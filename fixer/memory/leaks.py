@@ -2,7 +2,21 @@
 
 from __future__ import annotations
 
-from fixer.ir.nodes import Assign, Block, Jump, Loop, Statement, Storage, Switch, Variable, ancestors
+from fixer.ir.nodes import (
+    Assign,
+    Block,
+    If,
+    Jump,
+    Loop,
+    Name,
+    Statement,
+    Storage,
+    Switch,
+    This,
+    Variable,
+    ancestors,
+    walk,
+)
 from fixer.ir.types import Form
 from fixer.memory import cells, objects
 from fixer.memory.events import Leak, Loss, Store
@@ -10,6 +24,9 @@ from fixer.memory.lifetimes import homes_of
 from fixer.memory.machine import Machine
 from fixer.memory.state import State, pointers_in
 from fixer.memory.values import EVERY, Pointer, Region, Space, Value
+from fixer.symbolic.numbers import Kind
+
+_LASTING = (Storage.GLOBAL, Storage.STATIC)
 
 
 def _candidates(m: Machine, regions: list[Region]) -> list[Region]:
@@ -125,6 +142,23 @@ def check_overwrite(m: Machine, previous: Value) -> None:
     """A pointer was just replaced."""
     if isinstance(previous, Pointer) and previous.region in m.allocations and not previous.region.many:
         for region in _candidates(m, [previous.region]):
-            if not any(m.state.holders_of(region)):
+            if any(m.state.holders_of(region)):
+                continue
+            if _may_be_ruled_out(m, region):
+                region.escaped = True
+            else:
                 _report(m, region, Loss.OVERWRITE)
                 del m.state.cells[region]
+
+
+def _may_be_ruled_out(m: Machine, region: Region) -> bool:
+    """Whether an open test of lasting state, such as `if (calls == 0)`, may say that the memory does not exist."""
+    known = region.allocation.site.facts if region.allocation else ()
+    symbols = (symbol for fact in m.state.facts if fact not in known for symbol in fact.free)
+    if not any(each.kind is Kind.OPAQUE for each in symbols):
+        return False
+    around = (each for _, statement in m.site().chain() for each in ancestors(statement) if each is not statement)
+    parts = (part for each in around if isinstance(each, If) and not each.at.uses for part in walk(each.condition))
+    return any(
+        isinstance(each, This) or (isinstance(each, Name) and each.variable.storage in _LASTING) for each in parts
+    )

@@ -107,7 +107,13 @@ class FunctionDeclaration(Declaration):
     @cached_property
     def spaces(self) -> frozenset[str]:
         """Its CUDA qualifiers, such as `host`, `device` and `global`."""
-        return self.view.cuda_qualifiers(self.node.start_byte, self.name_node.start_byte)
+        return self.view.cuda_qualifiers(self._start, self.name_node.start_byte)
+
+    @property
+    def _start(self) -> int:
+        """Qualifiers may stand ahead of `friend`."""
+        outer = self.node.parent if self.friend_of is not None else None
+        return (outer or self.node).start_byte
 
     @cached_property
     def is_const(self) -> bool:
@@ -127,7 +133,10 @@ class FunctionDeclaration(Declaration):
     @cached_property
     def is_damaged(self) -> bool:
         """Whether the parser stumbled in or just ahead of the signature, as an unknown qualifier macro makes it."""
-        if re.search(r"[A-Z]{2}", self.view.text[self.view.leading_start(self.node.start_byte) : self.node.start_byte]):
+        text, start = self.view.text, self._start
+        if re.search(r"[A-Z]{2}", text[self.view.leading_start(start) : start]):
+            return True
+        if re.search(r"[A-Z_]*(?:HOST|DEVICE|KERNEL)[A-Z_]*\s+\w", text[start : self.name_node.start_byte]):
             return True
         before = self.outer_node.prev_sibling
         if before is not None and before.has_error and before.type != "function_definition":
