@@ -75,6 +75,8 @@ def _named_call(scope: Scope, callee: Node, arguments: list[Expr], at: Span) -> 
         return expressions.cast(scope, arguments[0], built, name_at, at)
     elif meaning is not None:
         return _call_value(scope, expressions.lower(scope, callee), arguments, at)
+    if name.startswith("cuda") and "::" not in name:
+        arguments = [construction.as_handle(each) for each in arguments]
     return library.library_call(scope, name, arguments, type_reading.template_arguments(scope, template), name_at, at)
 
 
@@ -167,6 +169,7 @@ def overloaded(scope: Scope, operator: str, operands: list[Expr], at: Span) -> E
 def _launch(scope: Scope, callee: Node, shape: Node, arguments: list[Expr], argument_list: Span, at: Span) -> Expr:
     configuration = [expressions.lower(scope, each) for each in shape.named_children]
     configuration[:2] = [construction.convert(scope, each, DIM3) for each in configuration[:2]]
+    configuration[3:] = map(construction.as_handle, configuration[3:])
     while callee.type == "parenthesized_expression" and callee.named_child_count:
         callee = callee.named_children[0]
     function = None

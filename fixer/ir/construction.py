@@ -19,7 +19,7 @@ from fixer.ir.known_types import (
     library_type,
     parts_of,
 )
-from fixer.ir.nodes import Call, Cast, Construct, Designated, Expr, Integer, Member, Transfer, Unknown
+from fixer.ir.nodes import Call, Cast, Construct, Designated, Expr, Integer, Member, Transfer, Unknown, variable_of
 from fixer.ir.records import Record
 from fixer.ir.scope import Scope
 from fixer.ir.types import UNKNOWN, Form, Type
@@ -27,6 +27,7 @@ from fixer.program.index import CONVERSION
 from fixer.symbolic.numbers import ZERO
 from fixer.syntax.view import Span
 
+_HANDLES = ("cudaStream_t", "cudaEvent_t")
 _COPIED_LIBRARY_TYPES = (*VECTORS, *SMART_POINTERS, *MAPS, PAIR, OPTIONAL)
 
 
@@ -57,7 +58,7 @@ def convert(scope: Scope, expression: Expr, type: Type) -> Expr:
             in_place = type.form is Form.REFERENCE or transfer_of(expression) is None
             return expression if in_place else construct(scope, wanted, [expression], expression.at)
         return construct(scope, wanted, [expression], expression.at)
-    if given.record is not None and (wanted.is_arithmetic or wanted.form is Form.POINTER):
+    if given.record is not None and (wanted.is_arithmetic or wanted.form is Form.POINTER or wanted.family in _HANDLES):
         return _converted(given.record, expression, wanted)
     if wanted.family == "dim3" and given.is_arithmetic:
         return Construct(None, [expression], at=expression.at, type=DIM3)
@@ -86,6 +87,17 @@ def _converted(record: Record, expression: Expr, wanted: Type) -> Expr:
         return Unknown([expression], at=expression.at, type=wanted)
     chosen = next((each for each in fitting if each.declaration.is_const == expression.type.const), fitting[0])
     return Call(chosen, expression, [], at=expression.at, type=chosen.return_type.plain)
+
+
+def as_handle(expression: Expr) -> Expr:
+    """An argument of a CUDA call, where a class that wraps a pointer, a stream or an event stands for that."""
+    record, variable = expression.type.record, variable_of(expression)
+    member = record.find(CONVERSION) if record and not (variable and variable.spaces) else None
+    results = [each.return_type.plain for each in member[0].methods(CONVERSION)] if member else []
+    handles = [each for each in results if each.form is Form.POINTER or each.family in _HANDLES]
+    if record is None or len({each.family or each.pointee.with_const(False).key for each in handles}) != 1:
+        return expression
+    return _converted(record, expression, handles[0])
 
 
 def default_construct(scope: Scope, type: Type, at: Span) -> Expr | None:
@@ -133,6 +145,8 @@ def _construct_library(scope: Scope, type: Type, arguments: list[Expr], at: Span
     if type.family in MAPS and type.target is not None and braced:
         arguments = [convert(scope, each, type.target) for each in arguments]
     if type.family in VECTORS and type.target is not None:
+        # Two pointers in braces are a range, where the elements are numbers.
+        braced &= not (type.target.is_arithmetic and [each.type.is_address for each in arguments] == [True, True])
         if braced:
             arguments = [convert(scope, each, type.target) for each in arguments]
         elif len(arguments) == 1 and type.target.record is not None:

@@ -8,7 +8,7 @@ from tree_sitter import Node
 
 from fixer.ir import type_reading
 from fixer.ir.functions import Function
-from fixer.ir.nodes import Call, Cast, Construct, Expr, Index, IndirectCall, Member, Name, Unknown
+from fixer.ir.nodes import Call, Cast, Conditional, Construct, Expr, Index, IndirectCall, Member, Name, Unknown
 from fixer.ir.records import Record
 from fixer.ir.scope import Argument, Scope, template_parameters, unbound
 from fixer.ir.types import Form, Type, argument_key, pack_of, reference_to
@@ -26,6 +26,8 @@ def is_lvalue(expression: Expr) -> bool:
         return result.form is Form.REFERENCE and not result.rvalue
     if isinstance(expression, IndirectCall):
         return expression.gives_reference
+    if isinstance(expression, Conditional):
+        return expression.type.record is not None and is_lvalue(expression.then) and is_lvalue(expression.otherwise)
     if isinstance(expression, Cast):
         return expression.type_at is not None and expression.type_at.text.rstrip().endswith("&")
     return isinstance(expression, (Name, Member, Index))

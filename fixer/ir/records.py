@@ -144,6 +144,18 @@ class Record:
         declared = (each for name in self.declaration.members for each in self.declared(name))
         return any(each.is_virtual for each in declared) or any(base.is_polymorphic for base in self.bases)
 
+    def range_ends(self, const: bool) -> tuple[Function, Function] | None:
+        """The `begin` and `end` that a range-based loop calls, if they give plain pointers."""
+        ends = []
+        for name in ("begin", "end"):
+            member = self.find(name)
+            methods = [each for each in (member[0].methods(name) if member else ()) if not each.parameter_types]
+            chosen = next((each for each in methods if each.declaration.is_const == const), next(iter(methods), None))
+            if chosen is None or chosen.return_type.form is not Form.POINTER:
+                return None
+            ends.append(chosen)
+        return ends[0], ends[1]
+
     def is_virtual(self, name: str) -> bool:
         return any(each.is_virtual for each in self.declared(name)) or any(b.is_virtual(name) for b in self.bases)
 

@@ -272,9 +272,12 @@ def _range(scope: Scope, node: Node) -> tuple[Variable | None, Expr]:
         return None, sequence
     listed = getattr(sequence, "arguments", None) if construction.is_bare_list(sequence) else None
     element = listed[0].type if listed else sequence.type.target or UNKNOWN
+    element = element.with_const() if sequence.type.const else element
+    if sequence.type.record and (ends := sequence.type.record.range_ends(sequence.type.const)):
+        element = ends[0].return_type.pointee
     type = type_reading.declared_type(scope, node, declarator)
     if "auto" in type.key:
-        type = named_values.deduced_type(type, element.with_const() if sequence.type.const else element)
+        type = named_values.deduced_type(type, element)
     item = _variable(scope, declarator, declarator, name, type)
     if name.type != "structured_binding_declarator":
         scope.declare(item.name, item)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import cast
 
 from fixer.ir import nodes
-from fixer.ir.known_types import MAPS, SMART_POINTERS, VECTORS
+from fixer.ir.known_types import MAPS, PAIR, SMART_POINTERS, VECTORS, parts_of
 from fixer.ir.nodes import Construct, Expr, ExternalCall, Transfer
 from fixer.ir.types import UNKNOWN as UNKNOWN_TYPE
 from fixer.ir.types import Form, Type, pointer_to
@@ -46,6 +46,7 @@ from fixer.symbolic import operations
 from fixer.symbolic.numbers import ONE, ZERO, Num, literal, opaque
 
 MAX_SEPARATE_PASSES = 8
+_MAX_CASES = 4
 _RESERVED = "#reserved"
 _POINTER = pointer_to(UNKNOWN_TYPE)
 _READ_ONLY = frozenset({"capacity", "max_size", "find", "count", "substr", "compare", "str", "use_count", "good"})
@@ -109,7 +110,9 @@ def construct(m: Machine, place: Pointer, expression: Construct) -> None:
 def _construct_vector(m: Machine, place: Value, expression: Construct, element: Type) -> None:
     arguments = expression.arguments
     if expression.braced:
-        storage = _new_storage(m, place, expression.type, literal(len(arguments)), expression, UNKNOWN)
+        are_all_known = not element.is_arithmetic and len(arguments) <= cells.MAX_LISTED_ELEMENTS
+        fill = UNDEFINED if are_all_known else UNKNOWN
+        storage = _new_storage(m, place, expression.type, literal(len(arguments)), expression, fill)
         for position, item in enumerate(arguments[: cells.MAX_LISTED_ELEMENTS]):
             objects.initialize(m, Pointer(storage.region, (literal(position),), None), item, element, purpose="element")
     else:
@@ -128,12 +131,14 @@ def _refill(m: Machine, place: Value, type_: Type, arguments: list[Expr], expres
         if arguments[0].type.is_address:
             m.access(first, arguments[0], None, writes=False, reads=True)
         m.escape(first, expression, writes=False)
-        _new_storage(m, place, type_, length, expression, UNKNOWN)
+        storage = _new_storage(m, place, type_, length, expression, UNKNOWN)
+        if isinstance(first, Pointer) and first.at_start and _is_plain_copy(first.region.type.element, element):
+            cells.store(m.state, cells.whole_array(storage), cells.snapshot(m.state, cells.whole_array(first)))
         return
     plain = len(arguments) < 2 and not is_composite(element)
-    storage = _new_storage(
-        m, place, type_, m.identified(first, objects.COUNT, "length"), expression, ZERO if plain else UNKNOWN
-    )
+    # A vector that starts empty has only the elements that are seen to be added.
+    fill = ZERO if plain else UNDEFINED if element.record and not arguments else UNKNOWN
+    storage = _new_storage(m, place, type_, m.identified(first, objects.COUNT, "length"), expression, fill)
     every = objects.every_element(cells.whole_array(storage))
     if len(arguments) > 1 and is_composite(element):
         known = len(m.allocations)
@@ -149,6 +154,12 @@ def _refill(m: Machine, place: Value, type_: Type, arguments: list[Expr], expres
             m.access(storage, expression, None, writes=True, reads=False)
     elif element.family in VECTORS:
         _new_storage(m, every, element, UNKNOWN, expression, UNKNOWN).region.many = True
+
+
+def _is_plain_copy(source: Type, element: Type) -> bool:
+    """Whether elements that may hold pointers arrive byte for byte."""
+    is_plain = not objects.needs_destruction(element) and not (element.record and element.record.is_polymorphic)
+    return source.key == element.key and not element.is_arithmetic and is_plain
 
 
 def transfer(m: Machine, place: Value, source: Value, type_: Type, expression: Expr, how: Transfer) -> None:
@@ -171,6 +182,10 @@ def transfer(m: Machine, place: Value, source: Value, type_: Type, expression: E
 
 def destroy(m: Machine, place: Pointer, type_: Type, expression: Expr) -> None:
     if type_.family in SMART_POINTERS and smart_pointers.destroy(m, place, type_, expression):
+        return
+    if type_.family == PAIR:
+        for name, part in parts_of(type_).items():
+            objects.destroy(m, place.field(name), part, expression)
         return
     if type_.family == "vector" and type_.target and type_.target.family in SMART_POINTERS:
         for each in _listed(m, cells.load(m.state, place.field(DATA)), _length(m, place)) or ():
@@ -215,20 +230,28 @@ def elements(m: Machine, sequence: Expr) -> tuple[Value | list[Pointer], Num | N
     if entries is not None and len(entries) <= MAX_SEPARATE_PASSES:
         return entries, None
     first, length = _extent(m, place, sequence)
-    listed = _listed(m, first, length or UNKNOWN) if is_affordable else None
+    listed = _listed(m, first, length or UNKNOWN, lists_cases(sequence)) if is_affordable else None
     return (first, length) if listed is None else (listed, None)
 
 
-def _listed(m: Machine, first: Value, length: Value) -> list[Pointer] | None:
+def _listed(m: Machine, first: Value, length: Value, takes_numbers: bool = False) -> list[Pointer] | None:
     count = length.value if type(length) is Num else None
     if not count or count > MAX_SEPARATE_PASSES or type(first) is not Pointer or first.key[-1:] != (0,):
         return None
     each = [Pointer(first.region, (*first.path[:-1], literal(position)), None) for position in range(count)]
-    return each if all(_is_told_apart(m.state.cells_of(first.region), element.key) for element in each) else None
+    held = m.state.cells_of(first.region)
+    return each if takes_numbers or all(_is_told_apart(held, element.key) for element in each) else None
+
+
+def lists_cases(sequence: Expr) -> bool:
+    """`for (int n : {100, 1000})` tries a few sizes, each of which is worth knowing."""
+    items = sequence.arguments if isinstance(sequence, Construct) and sequence.type.form is Form.UNKNOWN else []
+    are_sizes = all(each.type.form is Form.INTEGER and each.constant != ZERO for each in items)
+    return 0 < len(items) <= _MAX_CASES and are_sizes
 
 
 def _is_told_apart(held: Cells, element: Key) -> bool:
-    """A list of numbers is summed up well as it is."""
+    """Any other list of numbers is summed up well as it is."""
     own = {key: value for key, value in held.items() if key[: len(element)] == element and key[-1] != FILL}
     return bool(own) and type(own.get(element)) not in (Num, Marker, Ratio)
 
@@ -239,6 +262,10 @@ def _extent(m: Machine, place: Value, sequence: Expr) -> tuple[Value, Num | None
         return first_element(place), literal(len(sequence.arguments))
     if type_.form is Form.ARRAY or type_.family == "array":
         return first_element(place), type_.length
+    if type_.record is not None and (ends := type_.record.range_ends(type_.const)):
+        first, last = (invocation.invoke(m, each, variables.as_place(place), [], sequence, []) for each in ends)
+        count = arithmetic.mixed(m, "-", last, first, ends[0].return_type, _POINTER)
+        return first, count if isinstance(count, Num) else None
     if type_.family not in VECTORS or type_.family == "device_vector":
         m.escape(place, sequence, writes=not type_.const)
         return UNKNOWN, None
@@ -328,10 +355,19 @@ def _sequence_method(m: Machine, expression: ExternalCall, receiver: Expr) -> Va
             evaluation.value(m, argument)
         m.escape(first, expression, keeps=False)
     elif name not in _READ_ONLY:
+        start = expression.arguments[1] if name == "insert" and len(expression.arguments) == 3 else None
+        if start is not None and start.type.is_address and type_.family == "vector" and _only_names(start):
+            m.access(evaluation.value(m, start), start, None, writes=False, reads=True)
         library_calls.call_unknown(m, expression, receiver, expression.arguments)
         for pointer in pointers_in(first):
             m.state.extents = {**m.state.extents, pointer.region: None}
     return UNKNOWN
+
+
+def _only_names(expression: Expr) -> bool:
+    """Whether it may be evaluated once more."""
+    calls = (each for each in nodes.walk(expression) if isinstance(each, (nodes.Call, nodes.Assign)))
+    return all(isinstance(each, nodes.Call) and each.function.declaration.is_const for each in calls)
 
 
 def _resize(m: Machine, expression: ExternalCall, vector: Pointer, type_: Type, first: Value) -> bool:

@@ -11,7 +11,7 @@ from fixer.ir.types import Form, Type
 from fixer.memory import arithmetic, closures, invocation, launching, objects, products, texts, variables
 from fixer.memory.cells import UNKNOWN_CELLS
 from fixer.memory.events import Overflow, Store
-from fixer.memory.indices import Compared, Computed
+from fixer.memory.indices import Compared, Computed, Widened
 from fixer.memory.machine import Machine, give_type, is_composite, member_of, truth_of
 from fixer.memory.state import join, merge, pointers_in
 from fixer.memory.values import UNDEFINED, UNKNOWN, Choice, Code, Pointer, Ratio, Region, Space, Value
@@ -24,6 +24,8 @@ _ORDERINGS = ("<", "<=", ">", ">=")
 _DEVICE_LIMITS = {
     name: of(Symbol(name, Kind.NAMED, value)) for name, value in (("maxThreadsPerBlock", 1024), ("warpSize", 32))
 }
+# A number with no term this large is not worth testing for an overflow.
+_LARGE_FACTOR = 1 << 12
 _LVALUES = (nodes.Name, nodes.Member, nodes.Index)
 
 
@@ -224,6 +226,7 @@ def named(m: Machine, held: Value, type_: Type, name: str, source: Expr) -> Valu
     if narrows and type(held) is Num and (held.value or 0) >= INT_LIMIT << type_.unsigned:
         m.emit(Overflow(m.site(), source, held))
     if type(held) is Num and type_.form is Form.INTEGER:
+        note_widening(m, held, type_, source)
         if m.launch is not None:
             m.emit(Computed(m.site(), source, held))
         elif len(held.free) <= 2 and held.atom is not None and name != "?":
@@ -232,6 +235,12 @@ def named(m: Machine, held: Value, type_: Type, name: str, source: Expr) -> Valu
                 if symbol.kind is Kind.INPUT and "(" in symbol.name and source.at.text.count(symbol.name):
                     symbol.name = name
     return m.identified(held, type_, name)
+
+
+def note_widening(m: Machine, held: Num, type_: Type, source: Expr) -> None:
+    is_widened = type_.size == 8 and source.type.size == 4 and type(source) is nodes.Binary
+    if is_widened and any(abs(count) >= _LARGE_FACTOR for count in held.folded().terms.values()):
+        m.emit(Widened(m.site(), source, held))
 
 
 def _cast(m: Machine, expression: nodes.Cast) -> Value:

@@ -54,7 +54,7 @@ class Iteration(Struct, eq=False):
     counter: Symbol
     is_repeat: bool
     first_tick: int
-    # For a short list, whose elements each get a pass of their own: how many there are.
+    # For a short list, whose elements each get a pass of their own: how many of them a fix must be meant for.
     out_of: int | None = None
 
 

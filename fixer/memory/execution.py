@@ -152,6 +152,8 @@ def _return(m: Machine, statement: nodes.Return) -> None:
         result = variables.as_place(evaluation.place(m, returned))
     elif returned is not None:
         result = evaluation.value(m, returned)
+        if type(result) is Num and type_.form is Form.INTEGER:
+            evaluation.note_widening(m, result, type_, returned)
         if type_.form is not Form.UNKNOWN and result is not UNKNOWN:
             result = m.identified(result, type_)
         if isinstance(returned, nodes.Name) and objects.needs_destruction(type_):

@@ -27,3 +27,9 @@ class ComputedPart(Event):
     variable: Variable
     name: str
     value: Num
+
+
+class Widened(Event):
+    """A product that was computed in 32 bits becomes a 64-bit variable or result. `value` is its true value."""
+
+    value: Num

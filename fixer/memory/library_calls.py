@@ -34,13 +34,16 @@ _TOUCHES: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
     **dict.fromkeys(("strcpy", "strncpy", "strcat"), ((1,), (0,))),
     **dict.fromkeys(("fread", "fgets", "fill", "fill_n", "iota", "sprintf", "snprintf"), ((), (0,))),
     **dict.fromkeys(("fwrite", "puts", "accumulate", "reduce", "count", "max_element", "min_element"), ((0,), ())),
+    **dict.fromkeys(("count_if", "all_of", "any_of", "none_of", "is_sorted", "minmax_element"), ((0,), ())),
+    **dict.fromkeys(("generate", "generate_n"), ((), (0,))),
     **dict.fromkeys(("memcmp", "strcmp", "strncmp"), ((0, 1), ())),
-    **dict.fromkeys(("sort", "stable_sort", "reverse"), ((0,), (0,))),
+    **dict.fromkeys(("sort", "stable_sort", "reverse", "shuffle"), ((0,), (0,))),
     **dict.fromkeys(("equal", "inner_product"), ((0, 2), ())),
-    **dict.fromkeys(("copy", "copy_n", "partial_sum"), ((0,), (2,))),
+    **dict.fromkeys(("copy", "copy_n", "partial_sum", "inclusive_scan", "exclusive_scan", "transform"), ((0,), (2,))),
     **dict.fromkeys(("__ldg", "__ldca", "__ldcg", "__ldcs", "__ldcv"), ((0,), ())),
     **dict.fromkeys(("printf", "fprintf", "fflush", "fopen", "fclose", "perror"), ((), ())),
 }
+_RUNS_FUNCTORS = ("transform", "generate", "generate_n", "count_if", "all_of", "any_of", "none_of")
 _ENDS_PROGRAM = frozenset(
     {"exit", "_exit", "_Exit", "abort", "terminate", "quick_exit", "__trap", "errx", "__assert_fail"}
 )
@@ -54,7 +57,7 @@ def call(m: Machine, expression: ExternalCall) -> Value:
         return _swap(m, expression)
     if name in ("make_unique", "make_shared") and expression.type.target is not None:
         return smart_pointers.make(m, expression)
-    handler = _HANDLERS.get(name)
+    handler = _HANDLERS.get(name) if name not in _RUNS_FUNCTORS or _is_plain_range(expression) else None
     if handler is None:
         if name.startswith("atomic") and expression.arguments:
             handler = _atomic
@@ -69,6 +72,13 @@ def call(m: Machine, expression: ExternalCall) -> Value:
         return handler(m, expression, operands)
     except IndexError:
         return UNKNOWN
+
+
+def _is_plain_range(call: ExternalCall) -> bool:
+    """Whether numbers are read or written through plain pointers. A functor may do anything to other elements."""
+    ranges = [each.type for each in call.arguments[:-1] if not each.type.is_arithmetic]
+    is_plain = all(each.is_address and each.pointee.is_arithmetic for each in ranges)
+    return bool(ranges) and is_plain and not call.arguments[-1].type.record
 
 
 def call_unknown(m: Machine, expression: Expr, receiver: Expr | None, arguments: list[Expr]) -> Value:
@@ -188,6 +198,8 @@ def _memset(m: Machine, expression: ExternalCall, operands: Operands) -> Value:
 
 def _touch(m: Machine, expression: ExternalCall, operands: Operands) -> Value:
     read, written = _TOUCHES[expression.name]
+    if expression.name == "transform" and len(operands) == 5:
+        read, written = (0, 2), (3,)
     for position in dict.fromkeys(read + written):
         operand = operands[position]
         size = m.model.size_of(operand.expression.type.pointee) if expression.name.startswith("__ld") else None

@@ -77,10 +77,12 @@ def _one_by_one(m: Machine, loop: Loop, elements: list[Pointer]) -> None:
         _bind_item(m, loop, element)
         _run_body(m, loop, breaks, continues)
 
+    # Sizes to try are like calls of one function, which a fix serves one by one.
+    out_of = 1 if loop.sequence and containers.lists_cases(loop.sequence) else len(elements)
     for element in elements:
         if not m.state.dead:
             counter, continues = Symbol("iteration", Kind.COUNTER, limit=ONE), Exit(breaks.cleanup_depth)
-            m.loops += (Iteration(loop, m.frame, counter, False, m.tick, len(elements)),)
+            m.loops += (Iteration(loop, m.frame, counter, False, m.tick, out_of),)
             execution.scoped(m, loop, partial(run, element, continues))
             m.state = reduce(merge, [*(state for state, _ in continues.paths), m.state])
             m.loops = m.loops[:-1]

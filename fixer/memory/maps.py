@@ -99,7 +99,7 @@ def call_method(m: Machine, call: ExternalCall, receiver: Expr) -> Value:
 def _add(m: Machine, entry: Pointer, key: Value, value: Expr) -> None:
     m.poke(entry.field("first"), key, UNKNOWN_TYPE)
     m.poke(entry.field(_IS_PRESENT), ONE, UNKNOWN_TYPE)
-    objects.initialize(m, entry.field("second"), value, value.type, purpose="element")
+    objects.initialize_element(m, entry.field("second"), value, value.type)
     if objects.needs_destruction(value.type):
         ownership.leave_to_container(m, entry)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 
 from fixer.ir import nodes
@@ -13,7 +14,7 @@ from fixer.ir.types import Form, Type
 from fixer.memory import allocation, cells, containers, evaluation, invocation, maps, ownership, products, variables
 from fixer.memory.events import Event, Frame, Store
 from fixer.memory.machine import Machine, is_composite, member_of
-from fixer.memory.values import CLASS, DATA, FILL, UNKNOWN, Aggregate, Built, Pointer, Space, Value
+from fixer.memory.values import CLASS, DATA, FILL, UNKNOWN, Aggregate, Built, Choice, Pointer, Space, Value
 from fixer.symbolic.numbers import ONE, ZERO, Kind, Num, Symbol, literal, of
 
 
@@ -79,6 +80,14 @@ def initialize(
         m.poke(place, held, type_)
         if type(held) is Pointer and type(place) is Pointer and not m.on_device:
             m.emit(Store(m.site(), expression, place, expression, held), held.region)
+
+
+def initialize_element(m: Machine, place: Pointer, expression: Expr, type_: Type) -> None:
+    """A library's constructor takes a temporary by reference, and moves from it."""
+    initialize(m, place, expression, type_, purpose="element")
+    is_temporary = isinstance(expression, (Construct, nodes.Call)) and not getattr(expression, "transfer", None)
+    if is_temporary and type_.record is not None and re.match(r"[\w:<>]+\s*[({]", expression.at.text):
+        try_copy(m, place, type_, expression, Transfer.MOVE, "element")
 
 
 def every_element(array: Pointer) -> Pointer:
@@ -187,6 +196,9 @@ def copy_object(
     """Build an object from another of its type."""
     argument = expression.arguments[0] if isinstance(expression, Construct) else expression
     m.access(source, argument, m.model.size_of(type_), writes=False, reads=True)
+    if type(source) is Choice and transfer is Transfer.COPY and type_.record is not None:
+        for each in m.state.targets(source):
+            try_copy(m, each, type_, expression, transfer, purpose)
     take_over(m, place, source, type_, expression, transfer)
     ownership.check_ownership(m, place, source, type_, expression, purpose, transfer, parameter)
 

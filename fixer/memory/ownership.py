@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fixer.ir.functions import Function
-from fixer.ir.nodes import Construct, Expr, Transfer
+from fixer.ir.nodes import Construct, Expr, ExternalCall, Transfer
 from fixer.ir.types import Type
 from fixer.memory import cells, objects
 from fixer.memory.events import Event, ObjectCopy, Release
@@ -72,7 +72,7 @@ def leave_to_container(m: Machine, elements: Pointer) -> None:
         pointer.region.escaped = True
 
 
-def note_default_deleter(m: Machine, pointer: Pointer, expression: Construct) -> None:
+def note_default_deleter(m: Machine, pointer: Pointer, expression: Construct | ExternalCall) -> None:
     """A smart pointer with no deleter of its own will `delete` what it is given."""
     operand = m.operand(expression.arguments[0], cells.load(m.state, pointer.field(DATA)))
     record = operand.expression.type.pointee.record

@@ -16,7 +16,7 @@ FAMILIES = (PAIR, OPTIONAL)
 def construct(m: Machine, place: Pointer, expression: Construct) -> None:
     cells.forget(m.state, place)
     for (name, part), item in zip(parts_of(expression.type).items(), expression.arguments, strict=False):
-        objects.initialize(m, place.field(name), item, part, purpose="element")
+        objects.initialize_element(m, place.field(name), item, part)
     if expression.type.family == OPTIONAL:
         cells.store(m.state, place.field(HAS_VALUE), literal(bool(expression.arguments)))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fixer.ir.nodes import Expr, ExternalCall
 from fixer.ir.types import UNKNOWN as UNKNOWN_TYPE
 from fixer.ir.types import Form, Type, pointer_to
-from fixer.memory import allocation, cells, deleters, evaluation, invocation, objects
+from fixer.memory import allocation, cells, deleters, evaluation, invocation, objects, ownership
 from fixer.memory.lifetimes import Expiry
 from fixer.memory.machine import Machine, member_of
 from fixer.memory.state import Ended, pointers_in
@@ -41,6 +41,8 @@ def call_method(m: Machine, call: ExternalCall, receiver: Expr) -> Value:
         for pointer in pointers_in(held):
             pointer.region.escaped = True
         adopt(m, place, receiver.type, call.arguments, call)
+        if len(call.arguments) == len(receiver.type.arguments) == 1 and type(place) is Pointer:
+            ownership.note_default_deleter(m, place, call)
     return held
 
 

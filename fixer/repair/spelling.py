@@ -18,6 +18,7 @@ from fixer.memory import cells
 from fixer.memory.events import Frame, Run
 from fixer.memory.state import State
 from fixer.memory.values import DATA, LENGTH, Pointer, Space, Value
+from fixer.program.index import CONVERSION
 from fixer.repair.patch import NoFix
 from fixer.repair.type_spelling import spell_type
 from fixer.rewrite import expressions
@@ -151,7 +152,10 @@ class Speller:
                     yield self.named(expressions.member(text, name), field.type.plain, place.field(name))
                 elif (getter := getter_of(type_.record, field, type_.const)) is not None:
                     value = cells.load(self.state, place.field(name))
-                    yield Named(expressions.member(text, f"{getter.name}()"), field.type.plain, value)
+                    call = expressions.member(text, f"{getter.name}()")
+                    if getter.name == CONVERSION:
+                        call = f"static_cast<{self.type(getter.return_type.plain)}>({text})"
+                    yield Named(call, field.type.plain, value)
                 elif field.type.family in VECTORS:
                     for asked, part in (("size", LENGTH), ("data", DATA)):
                         if getter := getter_of(type_.record, field, type_.const, asked):

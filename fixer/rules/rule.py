@@ -48,6 +48,7 @@ class Fault(Struct, kw_only=True):
     # With no repair: what to do.
     note: str = ""
     # The event that shows it. A loop's second pass counts only where the first showed nothing.
+    # Left out where the repair suits a loop's sound passes too, as a guard or a grid that rounds up does.
     event: Event | None = None
     # Reported only when the `advice` group is selected, for a rule that is otherwise on by default.
     is_advice: bool = False

@@ -97,6 +97,9 @@ def _placed(access: Access) -> Group:
     pointer, window = touch.pointer, Window.at(site.frame, site.statement)
     if isinstance(pointer, nodes.This) and (group := _at_method_call(access)):
         return group
+    if isinstance(site.statement, nodes.Loop) and site.statement.sequence is pointer and pointer.type.record:
+        # No caller can put a host copy into a view whose class is not understood.
+        return Group(window, [touch])
     for inner, outer in pairwise(handovers(site, pointer)):
         callee, given = inner.frame, nodes.uncopied(outer.expression)
         address = nodes.uncast(given)

@@ -8,7 +8,7 @@ from fixer.ir import nodes
 from fixer.ir.functions import Body
 from fixer.ir.types import Form, Type
 from fixer.memory import cells
-from fixer.memory.events import Access, Allocate, Copy, Launch, Run
+from fixer.memory.events import Access, Allocate, Copy, Launch, Release, Run
 from fixer.memory.usage import usages
 from fixer.memory.values import Pointer
 from fixer.repair import naming
@@ -33,11 +33,15 @@ def repair(run: Run, group: Group, patch: Patch) -> None:
     sound = (each for each in run.of(Access) if each.certain and each.state is None)
     alike = (each for each in sound if (each.expression, each.writes, each.size) in own)
     is_shared = any(group.window.covers(statement) for each in alike for _, statement in each.site.chain())
-    if is_shared or not all(each.type.is_address or is_accessor(each) for each in pointers):
+    is_range = all(_loop_over(each) for each in group.touches)
+    if is_shared or not (is_range or all(each.type.is_address or is_accessor(each) for each in pointers)):
         raise NoFix("the same code also runs on host memory; copy the data to the host before it is called")
     if any(each.is_captured for each in run.of(Launch)):
         patch.doubt = "the program captures a graph, where a blocking copy is not allowed"
     mirror = _Mirror(run, group)
+    if is_range:
+        mirror.whole_range(patch)
+        return
     plans = [mirror.call_cuda, mirror.use_twin, mirror.poll, mirror.one_element, mirror.whole_array]
     first_that_works(
         patch, [mirror.poll, mirror.one_element] if any(map(is_accessor, pointers)) else plans, explains=-1
@@ -272,8 +276,32 @@ class _Mirror:
         others = [
             each for each in usages(self.group.region) if not each.by_host_code and self.window.holds(each.event.site)
         ]
+        if not self.writes:
+            # A `return` also destroys the buffer, which comes after what it reads.
+            others = [each for each in others if not isinstance(each.event, Release)]
         if any(each.writes or (self.writes and not isinstance(each.event, Copy)) for each in others):
             raise NoFix("the device changes the memory within the same statement")
+
+    def whole_range(self, patch: Patch) -> None:
+        """A range-based loop over a view, which the loop gets a vector in place of."""
+        self._require_quiet()
+        loop = _loop_over(self.group.touches[0])
+        if loop is None or loop.item is None or loop is not self.window.first.statement or has_effects(self.pointer):
+            raise NoFix("copy the range to the host ahead of the loop")
+        element, text = loop.item.type.plain.with_const(False), source(self.pointer.at)
+        if len(self.group.touches) > 1 or element.key != self.group.region.type.element.key or element.key == "bool":
+            raise NoFix("copy the range to the host ahead of the loop")
+        _require_plain(element)
+        transfers, name = self._transfers(patch), naming.host_name(patch, self.window.first, text)
+        begin, end = (expressions.member(text, each) for each in ("begin()", "end()"))
+        declared, address, _ = transfers.host_array(self.speller.type(element), name, f"{end} - {begin}")
+        size = expressions.product(f"{name}.size()", f"sizeof({self.speller.type(element)})")
+        patch.title = "Loop over a host copy"
+        fetch = [declared, *self._wait(transfers), transfers.download(address, begin, size)]
+        patch.before(self.window.first, "\n".join(fetch), declares=True)
+        patch.replace(self.pointer.at, name)
+        if loop.item.type.form is Form.REFERENCE and not loop.item.type.plain.const:
+            patch.after(self.window.last, transfers.upload(begin, address, size))
 
     def whole_array(self, patch: Patch) -> None:
         self._require_quiet()
@@ -298,6 +326,13 @@ class _Mirror:
         after = [transfers.upload(text, address, length.size)] * self.writes + release
         if after:
             patch.after(self.window.last, "\n".join(after))
+
+
+def _loop_over(touch: Touch) -> nodes.Loop | None:
+    """The range-based loop whose sequence, an object of a class, the touch goes through."""
+    loop = touch.access.site.statement
+    is_own = isinstance(loop, nodes.Loop) and loop.sequence is touch.pointer and touch.pointer.type.record
+    return loop if is_own and isinstance(loop, nodes.Loop) else None
 
 
 def _measurements(body: Body, call: nodes.Expr) -> Iterator[nodes.Expr]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from functools import reduce
+
+from msgspec.structs import replace
 
 from fixer.ir import nodes
 from fixer.ir.nodes import Expr, Statement
@@ -10,6 +13,7 @@ from fixer.ir.scope import Found
 from fixer.ir.types import Form
 from fixer.memory import sides
 from fixer.memory.events import Copy, Operand, Run, SymbolQuery
+from fixer.memory.origins import statement_holding
 from fixer.memory.state import State
 from fixer.memory.symbols import Mention
 from fixer.program.declarations import VariableDeclaration
@@ -45,6 +49,11 @@ def unquote(call: Copy | SymbolQuery, text: nodes.Text, patch: Patch) -> None:
     patch.replace(call.symbol.expression.at, "::" * is_hidden + name)
 
 
+def _is_symbol(variable: nodes.Variable) -> bool:
+    """A reference to an array serves the symbol calls as the array does."""
+    return bool(variable.spaces) or (variable.type.form is Form.REFERENCE and variable.type.plain.form is Form.ARRAY)
+
+
 def _located(address: Expr, spot: Spot) -> tuple[nodes.Name, str] | None:
     """The variable and the offset in bytes of `&v`, `v + i`, `&v[i][j]` or `v.field`."""
     offsets: list[str] = []
@@ -72,7 +81,7 @@ def _located(address: Expr, spot: Spot) -> tuple[nodes.Name, str] | None:
             )
             offsets.append(expressions.product(source(index.at), f"sizeof({measured})"))
         current = base
-    return (current, " + ".join(reversed(offsets))) if current.variable.spaces else None
+    return (current, " + ".join(reversed(offsets))) if _is_symbol(current.variable) else None
 
 
 def name_variable(call: Copy | SymbolQuery, operand: Operand, first: Expr, patch: Patch) -> None:
@@ -178,8 +187,33 @@ def spot_ahead_of(mentions: list[Mention]) -> Spot:
     return spot_in(frame, outer[-1] if outer else statement)
 
 
+def _inside_helper(run: Run, mention: Mention) -> Mention:
+    """A reference to an array cannot be given a pointer, so the helper's one use of it is what has to change."""
+    for frame in run.frames:
+        pairs = zip(frame.body.parameters, frame.arguments, strict=False)
+        parameter = next((each for each, given in pairs if given is mention.name), None)
+        if (
+            parameter is None
+            or parameter.type.form is not Form.REFERENCE
+            or parameter.type.plain.form is not Form.ARRAY
+        ):
+            continue
+        uses = [
+            each
+            for each in parameter.uses
+            if not re.search(r"sizeof\s*\(?\s*$", each.at.view.text[: each.at.start][-12:])
+        ]
+        position, declaration = frame.body.parameters.index(parameter), frame.function.declaration
+        given = (each.arguments[position] for each in run.frames if each.function.declaration is declaration)
+        statement = statement_holding(frame.body.block, uses[0].at) if len(uses) == 1 else None
+        if statement is None or not all(getattr(nodes.variable_of(each), "spaces", None) for each in given):
+            raise NoFix("the array is passed by reference; let that function copy with `cudaMemcpyToSymbol`")
+        return replace(mention, frame=frame, statement=statement, name=uses[0])
+    return mention
+
+
 def take_device_address(run: Run, taken: list[Mention], patch: Patch) -> None:
-    rest = [each for each in taken if not _as_symbol_copy(run, each, patch)]
+    rest = [each for each in taken if not _as_symbol_copy(run, _inside_helper(run, each), patch)]
     if not rest:
         return
     patch.title = "Ask the runtime for the variable's address"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fixer.memory.copying import element_type
 from functools import partial
 
 from fixer.memory.events import Copy, Run
@@ -15,7 +16,7 @@ from fixer.repair.spots import spot_of
 from .downloads import fetch_members
 from .rule import Crossing
 from .unmoved import copy_in_kernel, rebuild_in_place, stage_a_copy
-from .uploads import construct, rebuild
+from .uploads import construct, rebuild, rebuild_before_launch
 
 
 def repair(run: Run, crossings: list[Crossing], patch: Patch) -> None:
@@ -23,7 +24,14 @@ def repair(run: Run, crossings: list[Crossing], patch: Patch) -> None:
     uploads = {each.expression for crossing in crossings for each in crossing.uploads}
     for expression in sorted(uploads, key=lambda each: (each.at.view.file.path, each.at.start)):
         copies = [each for each in run.of(Copy) if each.expression is expression]
-        first_that_works(patch, [partial(plan, run, copies) for plan in (construct, rebuild)])
+        plans = [partial(plan, run, copies) for plan in (construct, rebuild)]
+        own = [each for each in crossings if any(upload.expression is expression for upload in each.uploads)]
+        is_generic = bool(copies[0].site.frame.body.scope.bindings)
+        at_launch = [partial(rebuild_before_launch, run, own)] * is_generic
+        carried = (element_type(each.source).element.record for each in run.of(Copy) if each.expression.at == expression.at)
+        if at_launch and not all(each and each.is_polymorphic for each in carried):
+            plans = []
+        first_that_works(patch, [*plans, *at_launch], explains=-1 if at_launch else 0)
     downloads = {
         each.expression: each
         for crossing in crossings

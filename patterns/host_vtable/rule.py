@@ -76,7 +76,6 @@ def _judge(run: Run) -> Iterator[Fault]:
             trace=list(_trace(first)),
             subjects=[*regions, *(each for region in regions for each in region.history if isinstance(each, Copy))],
             repair=partial(_repair, run, crossings),
-            event=first.launch,
         )
 
 

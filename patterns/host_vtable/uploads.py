@@ -12,7 +12,7 @@ from fixer.memory.usage import usages
 from fixer.memory.values import CLASS, Built
 from fixer.repair.patch import NoFix, Patch, source
 from fixer.repair.spelling import Speller
-from fixer.repair.spots import spot_of
+from fixer.repair.spots import common_frame, spot_in, spot_of
 from fixer.repair.transfers import nested
 from fixer.repair.type_spelling import spell_type
 from fixer.rewrite import expressions
@@ -20,6 +20,7 @@ from fixer.symbolic.operations import exceeds, same_value
 
 from .copies import classes_of, memcpy_statement, object_count, plain_statement, pointer_as, require_copyable
 from .kernels import Kernels
+from .rule import Crossing
 
 
 def _fit_allocation(run: Run, copy: Copy, records: list[Record], patch: Patch) -> None:
@@ -184,6 +185,30 @@ def rebuild(run: Run, copies: list[Copy], patch: Patch) -> None:
         f"<{spell_type(record.type, spot.body.scope)}*>", f"<{name}*>"
     )
     patch.after(spot, "\n".join(kernels.rebuild(pointer, speller.number(count) if count else "")))
+
+
+def rebuild_before_launch(run: Run, crossings: list[Crossing], patch: Patch) -> None:
+    """For an upload in a template that carries other types too, as a buffer class's constructor does."""
+    for crossing in crossings:
+        copy, launch = crossing.uploads[-1], crossing.launch
+        [record, *others] = classes_of(copy)
+        if others or record is not element_type(copy.source).element.record or copy.destination.pointer is None:
+            raise NoFix("a template copies the object as its base class; give it the derived class")
+        require_copyable(record)
+        frame = common_frame(copy.site, launch.site)
+        statement = launch.site.statement_in(frame)
+        if statement is None or statement is copy.site.statement_in(frame):
+            raise NoFix("one statement both uploads the object and uses it; upload it first")
+        spot, speller = spot_in(frame, statement), Speller(run, frame, statement, launch.state)
+        count, name = object_count(run, copy, record), spell_type(record.type, frame.body.scope)
+        pointer = next(speller.pointers_to(copy.destination.pointer), None)
+        if pointer is None:
+            raise NoFix("the device copy has no name ahead of the launch; rebuild it in a kernel after the upload")
+        text = pointer.text if pointer.type.pointee.key == record.type.key else f"({name}*){pointer.text}"
+        lines = Kernels(patch, spot, copy.stream and launch.stream).rebuild(
+            text, speller.number(count) if count else ""
+        )
+        patch.before(spot, "\n".join(lines))
 
 
 def _rebuild_by_class(copy: Copy, records: list[Record], kernels: Kernels, patch: Patch) -> None:

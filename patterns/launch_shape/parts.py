@@ -40,7 +40,6 @@ def dropped_remainder(run: Run, launch: Launch) -> Fault | None:
                     trace=[(launch.expression.at, f"{kernel_name(launch)} is launched on each part")],
                     subjects=[launch],
                     repair=partial(_repair, run, launch, given, chunking),
-                    event=launch,
                 )
         return None
     return None

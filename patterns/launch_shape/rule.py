@@ -64,7 +64,6 @@ def _judge(run: Run) -> Iterator[Fault]:
                 # A guard must not be planned against a buffer whose size is about to change.
                 subjects=[launch, *{each.targets[0].region for each in launch.accesses if misshape.shortfalls}],
                 repair=partial(_repair, run, misshape),
-                event=launch,
             )
 
 
@@ -80,7 +79,6 @@ def _misnumbered(run: Run, misshape: Misshape) -> Fault:
         trace=[(launch.expression.at, f"{kernel_name(launch)} is launched here")],
         subjects=[launch],
         repair=partial(_repair, run, misshape),
-        event=launch,
     )
 
 
@@ -93,7 +91,6 @@ def _short_stride(launch: Launch) -> Fault | None:
             trace=[(launch.expression.at, f"{kernel_name(launch)} is launched here")],
             subjects=[launch],
             repair=partial(_repair_stride, launch, step, axis),
-            event=launch,
         )
     return None
 

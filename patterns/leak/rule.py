@@ -20,6 +20,8 @@ from fixer.rules.wording import origin, quoted
 from fixer.symbolic.numbers import ZERO, Kind
 from fixer.syntax.view import Span
 
+from . import vectors
+
 if TYPE_CHECKING:
     from fixer.repair.patch import Patch
 
@@ -45,6 +47,9 @@ def judge(run: Run) -> Iterator[Fault]:
             subjects=rows.regions,
             repair=partial(_repair_rows, run, rows),
         )
+    for fault in vectors.judge(run):
+        explained.update(each for each in fault.subjects if isinstance(each, Region))
+        yield fault
     groups: dict[object, list[Leak]] = {}
     for leak in run.of(Leak):
         if leak.region not in explained and not leak.region.spoiled and _is_proven(leak) and not _is_hidden(run, leak):

@@ -74,6 +74,11 @@ def _list_addresses(variable: Variable, listed: nodes.Construct, loop: nodes.Loo
     _pass_address(loop.body, variable, items, patch)
 
 
+def bind_parameter(variable: Variable, patch: Patch) -> None:
+    patch.title = f"Make `{variable.name}` a reference to the element"
+    references.add_mark(patch, variable.at, "&")
+
+
 def bind_local(variable: Variable, original: nodes.Expr, patch: Patch) -> None:
     patch.title = f"Make `{variable.name or variable.at.text}` a reference to {quoted(original)}"
     references.add_mark(patch, variable.at, "&")

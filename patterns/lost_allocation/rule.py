@@ -36,6 +36,10 @@ def judge(run: Run) -> Iterator[Fault]:
 
 
 def _judge_home(leak: Leak, made: Allocate, frame: Frame, variable: Variable) -> Fault | None:
+    if variable.storage is Storage.PARAMETER and getattr(frame.call, "name", "") == "for_each" and _is_unused(made):
+        return _fault(
+            made, variable, "a copy of the element", lambda patch: _planners().bind_parameter(variable, patch)
+        )
     if variable.storage is Storage.PARAMETER:
         return _by_value(made, frame, variable)
     if loop := next((each.loop for each in made.site.loops if each.loop.item is variable), None):

@@ -54,7 +54,6 @@ def _misstep_fault(launch: Launch, missteps: list[Misstep]) -> Fault:
         trace=[*origin(first.reach.target.region), (launch.expression.at, f"{kernel_name(launch)} is launched here")],
         subjects=[launch, *(each.reach.target.region for each in missteps)],
         repair=partial(_repair_strides, launch, missteps),
-        event=launch,
     )
 
 
@@ -108,7 +107,6 @@ def _fault(run: Run, launch: Launch, overruns: list[Overrun], in_rows: bool) -> 
         ],
         subjects=[launch, *(each.reach.target.region for each in overruns)],
         repair=partial(_repair, run, launch, overruns),
-        event=launch,
     )
 
 

@@ -11,7 +11,7 @@ from fixer.ir.nodes import Binary, Expr, Storage, Variable
 from fixer.ir.records import Field
 from fixer.ir.types import Form
 from fixer.memory.events import Frame, Overflow, Run
-from fixer.memory.indices import Computed
+from fixer.memory.indices import Computed, Widened
 from fixer.repair.patch import NoFix, Patch, exact, source
 from fixer.repair.signatures import retype_parameter
 from fixer.rewrite import expressions
@@ -90,7 +90,7 @@ def _mend_format(patch: Patch, text: Expr, position: int) -> None:
         patch.replace(Range(written.path, start, start + 1), "zu")
 
 
-def widen_proven(patch: Patch, run: Run, event: Overflow | Computed) -> None:
+def widen_proven(patch: Patch, run: Run, event: Overflow | Computed | Widened) -> None:
     patch.title = "Compute it in 64 bits"
     frame, expression = event.site.frame, event.expression
     if isinstance(expression, Binary) and not _widen_constant_macro(patch, expression):

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
 from fixer.ir import nodes
 from fixer.memory.events import Access, Allocate, Copy, Event, Fill, Launch, Overflow, Run
-from fixer.memory.indices import Computed
+from fixer.memory.indices import Computed, Widened
 from fixer.memory.witness import INT_LIMIT, maximise
 from fixer.rules.catalog import wants_advice
 from fixer.rules.rule import Fault, ParsedFile, Phase, Rule
-from fixer.rules.wording import quoted
-from fixer.symbolic.numbers import Num
+from fixer.rules.wording import calls_to, quoted
+from fixer.symbolic.numbers import Kind, Num
 from fixer.symbolic.operations import evaluate
 
 if TYPE_CHECKING:
     from fixer.repair.patch import Patch
+
+
+_HASH = 1 << 16
 
 
 def _judge_run(run: Run) -> Iterator[Fault]:
@@ -35,6 +38,36 @@ def _judge_run(run: Run) -> Iterator[Fault]:
         huge = [each for each in launch.accesses if _is_huge(launch, each)] if _has_huge_argument(launch) else []
         if huge and (fault := _in_kernel(run, launch, huge)):
             yield fault
+        elif not huge:
+            yield from _widened_late(run, (each for each in launch.events if type(each) is Widened))
+    yield from () if reported else _widened_late(run, run.of(Widened))
+
+
+def _widened_late(run: Run, events: Iterable[Widened]) -> Iterator[Fault]:
+    """A hash wraps round on purpose, and has a large constant or a bit operation in it."""
+    for event in events:
+        parts = list(nodes.walk(event.expression))
+        operators = {each.operator for each in parts if isinstance(each, nodes.Binary)}
+        constants = (each.constant for each in parts if isinstance(each, (nodes.Integer, nodes.Name)))
+        if (
+            "*" not in operators
+            or operators - {"*", "+"}
+            or any(each and (each.value or 0) > _HASH for each in constants)
+        ):
+            continue
+        if any(each.kind is not Kind.COUNTER for each in event.value.free):
+            continue
+        guards = [fact for fact in event.site.facts if any(each.kind is Kind.COUNTER for each in fact.free)]
+        point = maximise(event.value, guards, {})
+        largest = None if point is None else evaluate(event.value, point)
+        if largest and largest >= INT_LIMIT << event.expression.type.unsigned:
+            yield Fault(
+                at=event.expression.at,
+                message=f"{quoted(event.expression)} reaches {largest} in 32 bits, and is widened only afterwards",
+                trace=calls_to(event),
+                repair=partial(_repair, run, event),
+                event=event,
+            )
 
 
 def _sizes(event: Event) -> Iterator[Num]:
@@ -68,7 +101,7 @@ def _is_huge(launch: Launch, access: Access) -> bool:
 
 def _in_kernel(run: Run, launch: Launch, accesses: list[Access]) -> Fault | None:
     for event in launch.events:
-        if not isinstance(event, (Overflow, Computed)) or not event.value.free:
+        if not isinstance(event, (Overflow, Computed)) or not (event.value.free or isinstance(event, Overflow)):
             continue
         users = (each for each in accesses if each.site.tick > event.site.tick)
         use = next((each for each in users if event.value.free <= (each.targets[0].offset or event.value).free), None)
@@ -77,8 +110,9 @@ def _in_kernel(run: Run, launch: Launch, accesses: list[Access]) -> Fault | None
         if use is None or type_.size != 4 or (isinstance(event, Computed) and holder is None):
             continue
         point = maximise(event.value, use.site.facts[len(launch.site.facts) :], {})
-        largest = point and evaluate(event.value, point)
-        is_index = point and (evaluate(use.targets[0].offset or event.value, point) or 0) >= (largest or 0)
+        largest = None if point is None else evaluate(event.value, point)
+        point = None if point is None else dict.fromkeys((use.targets[0].offset or event.value).free, 0) | point
+        is_index = point is not None and (evaluate(use.targets[0].offset or event.value, point) or 0) >= (largest or 0)
         if largest and is_index and largest >= INT_LIMIT << type_.unsigned:
             return _fault(run, event, largest, use)
     return None
@@ -100,7 +134,7 @@ def _fault(run: Run, event: Overflow | Computed, value: int, use: Event) -> Faul
     )
 
 
-def _repair(run: Run, event: Overflow | Computed, patch: Patch) -> None:
+def _repair(run: Run, event: Overflow | Computed | Widened, patch: Patch) -> None:
     from .repair import widen_proven
 
     widen_proven(patch, run, event)

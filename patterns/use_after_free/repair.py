@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fixer.ir import nodes
 from fixer.ir.types import Form
-from fixer.memory import lifetimes
+from fixer.memory import cells, lifetimes
 from fixer.memory.cuda_api import ALLOCATORS
 from fixer.memory.events import Allocate, Event, Frame, Release, Run
 from fixer.memory.values import Pointer, Region
@@ -56,12 +56,36 @@ def _refresh_copy(run: Run, release: Release, uses: list[Event], patch: Patch) -
     assert region is not None and renewal is not None
     homes = (_retaking(place, event, frame, renewal) for place, event in lifetimes.homes_of(region))
     copies = list(filter(None, homes))
+    if not copies and _refresh_member(release, replacements[-1], region, patch):
+        return True
     if len(copies) != 1:
         raise NoFix("the memory was replaced by a new allocation; take the pointer again after that")
     name, value = copies[0]
     patch.title = f"Take `{name}` again from the new allocation"
     patch.after(spot_in(frame, renewal), f"{name} = {source(value.at)};")
     return True
+
+
+def _refresh_member(release: Release, made: Allocate, region: Region, patch: Patch) -> bool:
+    """A method replaces one member's memory, and another member still holds what the constructor took from it."""
+    frames = [each for each, _ in release.site.chain() if made.site.statement_in(each) and each.function.record]
+    for place, event in lifetimes.homes_of(region):
+        builder, value = event.site.frame, event.expression
+        frame = next((each for each in frames if each.this == builder.this), None)
+        names = (each for each in nodes.walk(value) if isinstance(each, nodes.Name))
+        if frame is None or not builder.function.is_constructor or not isinstance(frame.this, Pointer) or any(names):
+            continue
+        path = place.path[len(frame.this.path) :]
+        is_own = place.region is frame.this.region and all(isinstance(each, str) for each in path)
+        is_stale = region in (each.region for each in release.state.targets(cells.load(release.state, place)))
+        last = max((made, release), key=lambda each: each.site.tick).site.statement_in(frame)
+        is_read = any(isinstance(each, nodes.This) for each in nodes.walk(value))
+        if is_own and is_stale and is_read and last is not None:
+            name = ".".join(map(str, path))
+            patch.title = f"Take `{name}` again from the new allocation"
+            patch.after(spot_in(frame, last), f"{name} = {source(value.at)};")
+            return True
+    return False
 
 
 def _retaking(place: Pointer, event: Event, frame: Frame, renewal: nodes.Statement) -> tuple[str, nodes.Expr] | None:

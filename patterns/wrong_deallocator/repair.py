@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from fixer.ir import nodes
+from fixer.ir.functions import Body
 from fixer.ir.nodes import Expr
 from fixer.ir.types import Form
 from fixer.memory import lifetimes, objects
 from fixer.memory.cuda_api import RELEASERS
-from fixer.memory.events import Copy, Release, Run
+from fixer.memory.events import Copy, Frame, Release, Run
 from fixer.memory.values import Region, Space
 from fixer.repair import releases
 from fixer.repair.checks import check_launch, checked
@@ -213,13 +214,55 @@ def _choose_by_flag(run: Run, release: Release, patch: Patch) -> None:
         raise NoFix("the pointer may hold either of two kinds of memory; release each with its own call")
 
 
+def _picking_frame(release: Release, region: Region) -> Frame:
+    """The function that releases the memory, or for a destructor the same object's constructor."""
+    own = release.site.frame
+    makers = (each for each, _ in region.allocation.site.chain()) if region.allocation else ()
+    built = (each for each in makers if each.function.is_constructor and each.function.record is own.function.record)
+    return next(built, own) if own.function.is_destructor else own
+
+
+def _unchanged(test: nodes.If, spot: Spot) -> str | None:
+    for node in nodes.walk(test.condition):
+        if isinstance(node, (nodes.Call, nodes.ExternalCall, nodes.Member, nodes.Index, nodes.Assign)):
+            return None
+        if isinstance(node, nodes.Name) and node.variable.storage in (nodes.Storage.LOCAL, nodes.Storage.PARAMETER):
+            ended = node.variable.storage is nodes.Storage.LOCAL and node.variable.scope_end < spot.statement.at.start
+            if ended or any(each.at.start > test.at.start for each in node.variable.writes):
+                return None
+    return source(test.condition.at)
+
+
+def _as_member(condition: Expr, constructor: Body) -> str | None:
+    """A constructor's test in terms of members that only constructors set."""
+    kept = {nodes.variable_of(value): field for field, value in constructor.initializers if field}
+    text, fields = source(condition.at), []
+    for node in nodes.walk(condition):
+        if isinstance(node, (nodes.Call, nodes.ExternalCall, nodes.Assign)):
+            return None
+        if isinstance(node, nodes.Member) and node.field is not None:
+            fields.append(node.field)
+        elif isinstance(node, nodes.Name) and node.constant is None:
+            if (field := kept.get(node.variable)) is None or node.variable.writes:
+                return None
+            text = releases.renamed(text, node.variable.name, field.name)
+            fields.append(field)
+    methods = (each for field in fields for each in field.owner.all_methods if not each.is_constructor)
+    code = (node for each in methods if (body := each.body(device=False)) for node in nodes.walk(body.block))
+    is_set_later = any(isinstance(each, nodes.Assign) and lifetimes.named_field(each.target) in fields for each in code)
+    return None if is_set_later else text
+
+
 def _add_flag_test(run: Run, release: Release, patch: Patch) -> bool:
-    """Where an `if` in the same function picks the allocator, let the same test pick the release."""
+    """Where an `if` in this function or in the constructor picks the allocator, the same test picks the release."""
     spot = releases.release_spot(release, release.site.frame)
     same_call = (each for each in run.of(Release) if each.expression is release.expression)
     picked: dict[tuple[nodes.If, bool], str] = {}
+    frames: set[Frame] = set()
     for event, region in ((each, target.region) for each in same_call for target in each.operand.targets):
-        made = region.allocation.site.statement_in(event.site.frame) if region.allocation else None
+        frame = _picking_frame(event, region)
+        made = region.allocation.site.statement_in(frame) if region.allocation else None
+        frames.add(frame)
         branches = (each for each in nodes.ancestors(made) if isinstance(each.parent, nodes.If)) if made else ()
         branch = next((each for each in branches if each.parent and not each.parent.at.uses), None)
         allowed = lifetimes.releasers(region, run.settings)
@@ -231,17 +274,15 @@ def _add_flag_test(run: Run, release: Release, patch: Patch) -> bool:
     if spot is None or len(tests) != 1 or len(picked) != 2:
         return False
     test = tests.pop()
-    for node in nodes.walk(test.condition):
-        if isinstance(node, (nodes.Call, nodes.ExternalCall, nodes.Member, nodes.Index, nodes.Assign)):
-            return False
-        if isinstance(node, nodes.Name) and node.variable.storage in (nodes.Storage.LOCAL, nodes.Storage.PARAMETER):
-            ended = node.variable.storage is nodes.Storage.LOCAL and node.variable.scope_end < spot.statement.at.start
-            if ended or any(each.at.start > test.at.start for each in node.variable.writes):
-                return False
+    constructors = [each.body for each in frames if each.function.is_constructor]
+    is_teardown = bool(constructors) and release.site.frame.function.is_destructor
+    condition = _as_member(test.condition, constructors[0]) if is_teardown else _unchanged(test, spot)
+    if condition is None:
+        return False
     pointer = _written_operand(release.operand.expression)
     then, otherwise = (_statement(patch, spot, picked[test, side], pointer) for side in (True, False))
     patch.title = "Pick the release as the allocation was picked"
-    code = render(__file__, "by_flag", condition=source(test.condition.at), then=then, otherwise=otherwise)
+    code = render(__file__, "by_flag", condition=condition, then=then, otherwise=otherwise)
     if spot.is_lone_body:
         raise NoFix("the call is the unbraced body of another statement; release each kind with its own call")
     patch.replace_statement(spot, code)

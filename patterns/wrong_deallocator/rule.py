@@ -141,7 +141,7 @@ def _repair(run: Run, release: Release, region: Region, right: str, patch: Patch
 
     if isinstance(release, lifetimes.Deletion):
         deleters.plan(run, release, region, right, patch)
-    elif isinstance(release.expression, nodes.Construct):
+    elif isinstance(release.expression, nodes.Construct) or getattr(release.expression, "name", "") == "reset":
         deleters.give_deleter(release, release.expression, right, patch)
     else:
         repair.plan(run, release, region, right, patch)
