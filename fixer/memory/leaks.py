@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from fixer.ir.nodes import (
     Assign,
+    Binary,
     Block,
+    Expr,
     If,
     Jump,
     Loop,
@@ -158,7 +160,15 @@ def _may_be_ruled_out(m: Machine, region: Region) -> bool:
     if not any(each.kind is Kind.OPAQUE for each in symbols):
         return False
     around = (each for _, statement in m.site().chain() for each in ancestors(statement) if each is not statement)
-    parts = (part for each in around if isinstance(each, If) and not each.at.uses for part in walk(each.condition))
+    tests = (each.condition for each in around if isinstance(each, If) and not each.at.uses)
+    parts = (part for each in tests if not _compares_sizes(each) for part in walk(each))
     return any(
         isinstance(each, This) or (isinstance(each, Name) and each.variable.storage in _LASTING) for each in parts
     )
+
+
+def _compares_sizes(test: Expr) -> bool:
+    """`size == capacity` or `wanted > capacity` asks for more room, and is meant to hold again."""
+    if not isinstance(test, Binary) or test.operator not in ("==", "!=", "<", "<=", ">", ">="):
+        return False
+    return all(each.constant is None and each.type.form is Form.INTEGER for each in (test.left, test.right))

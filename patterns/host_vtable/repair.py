@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from fixer.memory.copying import element_type
 from functools import partial
 
+from fixer.memory.copying import element_type
 from fixer.memory.events import Copy, Run
 from fixer.memory.usage import points_into
 from fixer.memory.values import Space
@@ -28,7 +28,9 @@ def repair(run: Run, crossings: list[Crossing], patch: Patch) -> None:
         own = [each for each in crossings if any(upload.expression is expression for upload in each.uploads)]
         is_generic = bool(copies[0].site.frame.body.scope.bindings)
         at_launch = [partial(rebuild_before_launch, run, own)] * is_generic
-        carried = (element_type(each.source).element.record for each in run.of(Copy) if each.expression.at == expression.at)
+        carried = (
+            element_type(each.source).element.record for each in run.of(Copy) if each.expression.at == expression.at
+        )
         if at_launch and not all(each and each.is_polymorphic for each in carried):
             plans = []
         first_that_works(patch, [*plans, *at_launch], explains=-1 if at_launch else 0)
