@@ -10,6 +10,7 @@ from fixer.ir import nodes
 from fixer.ir.known_types import parts_of
 from fixer.ir.nodes import Assign, Expr, Statement, Storage, Variable
 from fixer.memory.events import Frame, Run, Site
+from fixer.memory.values import Pointer
 from fixer.syntax.view import Span
 
 MAX_STEPS = 16
@@ -86,7 +87,9 @@ def previous(run: Run, origin: Origin) -> Origin | None:
     if isinstance(expression, nodes.Name):
         return _definition(origin.frame, expression, None)
     if isinstance(expression, nodes.Member):
-        return member(run, Origin(expression.object, origin.frame), expression.name) or _only_write(run, expression)
+        return member(run, Origin(expression.object, origin.frame), expression.name) or _only_write(
+            run, expression, origin.frame
+        )
     if isinstance(expression, nodes.Call):
         frames = (each for each in run.frames if each.call is expression and each.caller is origin.frame)
         if (frame := next(frames, None)) is not None:
@@ -111,13 +114,25 @@ def member(run: Run, whole: Origin, name: str) -> Origin | None:
             if any(isinstance(each, nodes.Designated) for each in expression.arguments):
                 given = {each.name: each.value for each in expression.arguments if isinstance(each, nodes.Designated)}
             return Origin(given[name], current.frame) if name in given else None
-        if isinstance(expression, nodes.Name):
+        if receiver := _receiver(run, current.frame, expression):
+            current = receiver
+        elif isinstance(expression, nodes.Name):
             current = _definition(current.frame, expression, name)
             if current is not None and current.holder is None:
                 return current
         else:
             current = previous(run, current)
     return None
+
+
+def _receiver(run: Run, frame: Frame, expression: Expr) -> Origin | None:
+    """For `*this`: the object as the caller names it, if no method may have changed it."""
+    is_self = isinstance(expression, nodes.Index) and isinstance(expression.base, nodes.This)
+    if not is_self or not isinstance(frame.call, nodes.Call) or frame.call.receiver is None or frame.caller is None:
+        return None
+    methods = (each.function for each in run.frames if each.function.record is frame.function.record)
+    is_steady = all(each.declaration.is_const or each.is_constructor or each.is_destructor for each in methods)
+    return Origin(frame.call.receiver, frame.caller) if is_steady else None
 
 
 def _definition(frame: Frame, use: nodes.Name, part: str | None) -> Origin | None:
@@ -157,11 +172,15 @@ def _member_written(write: Expr) -> str | None:
     return write.target.name if isinstance(write, Assign) and isinstance(write.target, nodes.Member) else None
 
 
-def _only_write(run: Run, use: nodes.Member) -> Origin | None:
-    """What a member is set to, if the whole run sets it in one place."""
+def _only_write(run: Run, use: nodes.Member, user: Frame) -> Origin | None:
+    """What a member is set to, if the whole run sets it in one place. What other objects' methods do is left out."""
+    frames = [each for each in run.frames if use.field and not each.on_device]
+    own = [each for each in frames if each.this == user.this] if isinstance(nodes.root_of(use), nodes.This) else []
+    is_told_apart = isinstance(user.this, Pointer) and any(each.function.is_constructor for each in own)
     found: dict[Expr, Frame] = {}
-    for frame in {each.body: each for each in run.frames if use.field and not each.on_device}.values():
-        found |= {value: frame for field, value in frame.body.initializers if field is use.field}
+    for frame in {each.body: each for each in (*frames, *own * is_told_apart)}.values():
+        is_foreign = is_told_apart and frame not in own and frame.function.record is user.function.record
+        found |= {value: frame for field, value in frame.body.initializers if field is use.field and not is_foreign}
         for node in nodes.walk(frame.body.block) if use.name in frame.body.block.at.text else ():
             if isinstance(node, Assign) and isinstance(node.target, nodes.Member) and node.target.field is use.field:
                 found[node if node.operator else node.value] = frame

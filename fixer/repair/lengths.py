@@ -62,7 +62,7 @@ class Measurer(Struct):
             return self.of_count(f"{count} + 1" if region.container and region.container.family == "string" else count)
         extent = speller.state.extent_of(region)
         is_text = region.type.key == "char" and (extent is None or any(repr(each) == "strlen" for each in extent.free))
-        if is_text and region.container is None:
+        if is_text and (region.container is None or region.container.family == "string"):
             return self.of_count(f"strlen({self.text}) + 1")
         if extent is None or (pointer.offset is None and not pointer.at_start):
             raise NoFix(f"the length of `{self.text}` is not known here")

@@ -137,7 +137,8 @@ class Judge:
         allocation = self.allocations.get(region)
         if extent.value == 0 and allocation is None:
             return self._empty_vector(transfer, use)
-        others = [each for each in self.evidence.transfers[region] if same_value(each.size, extent)]
+        whole = (each for each in self.evidence.transfers[region] if same_value(each.size, extent))
+        others = [each for each in whole if allocation is None or not clears_at_birth(each, allocation)]
         needs_more = self._is_used_to(region, transfer.size)
         if allocation is None or (not needs_more and (others or self._is_used_to(region, extent))):
             doubt = "the buffer may be too small instead" if allocation is None and needs_more else ""
@@ -294,6 +295,12 @@ def _may_exceed(end: Num, extent: Num) -> bool:
         return excess.value > 0
     unrelated = any(each.kind is Kind.OPAQUE for each in excess.free - extent.free)
     return not unrelated and any(count > 0 for count in excess.terms.values())
+
+
+def clears_at_birth(transfer: Sized, allocation: Sized) -> bool:
+    """A helper that zeroes whatever it allocates does not vouch for the size that it was given."""
+    frame = allocation.event.site.frame
+    return isinstance(transfer.event, Fill) and transfer.event.site.frame is frame and frame.caller is not None
 
 
 def _is_alike(allocation: Sized, transfer: Sized) -> bool:

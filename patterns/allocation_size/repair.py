@@ -23,7 +23,7 @@ from fixer.source.file import Range
 from fixer.symbolic.numbers import Num
 from fixer.symbolic.operations import same_value
 
-from .judging import Mistake
+from .judging import Mistake, clears_at_birth
 from .sizes import Correction, Sized, Slip, corrections
 
 _TITLES = {
@@ -60,7 +60,8 @@ class Mender:
                 need = next((each for each in alike & needed if each[0] in (Slip.COUNT, Slip.ELEMENT)), None)
             start = _start(sized)
             inputs = (each for trail in origins.trails(run, start, _is_factor) for each in trail)
-            for each in (*origins.chain(run, start), *inputs, *_count_chain(run, sized)):
+            is_initial = need is None and any(clears_at_birth(sized, each) for each in found if each.allocates)
+            for each in (*origins.chain(run, start), *([] if is_initial else (*inputs, *_count_chain(run, sized)))):
                 self.needs.setdefault(nodes.uncast(each.expression), set()).add(need)
 
     def mend(self, group: list[Mistake]) -> None:
@@ -215,16 +216,25 @@ class Mender:
         elif isinstance(factor, SizeOf) and factor.operand is not None and factor.measured.family in VECTORS:
             count = expressions.member(source(factor.operand.at), "size()")
             element = factor.measured.target or correction.element
-            self.patch.replace(factor.at, expressions.product(count, self._size_of(element, link)))
+            bound = (each.key for each in link.frame.body.scope.bindings.values() if isinstance(each, Type))
+            is_generic = factor.measured.with_const(False).key in bound
+            first = expressions.element(source(factor.operand.at), "0")
+            one = f"sizeof({first})" if is_generic else self._size_of(element, link)
+            self.patch.replace(factor.at, expressions.product(count, one))
         else:
             return False
         return True
 
     def _mend_count(self, sized: Sized, correction: Correction) -> bool:
         """A helper that other callers use rightly multiplies by the element size, so this caller's count is wrong."""
-        if any(map(self._is_private, origins.chain(self.run, _start(sized)))) or correction.element is None:
+        start = _start(sized)
+        is_private = any(map(self._is_private, origins.chain(self.run, start)))
+        # A buffer class knows nothing but the count that it is given.
+        is_generic = start.frame.function.is_constructor and bool(start.frame.body.scope.bindings)
+        if (is_private and not is_generic) or correction.element is None:
             return False
-        link = next(filter(self._is_private, _count_chain(self.run, sized)), None)
+        links = filter(self._is_private, _count_chain(self.run, sized))
+        link = next((each for each in links if each.is_argument or not is_generic), None)
         count = correction.size.exact_quotient(self.run.model.size_of(correction.element))
         if link is None or not link.is_argument or link.statement is None or count is None or sized.state is None:
             return False

@@ -206,7 +206,7 @@ def _set_kind(run: Run, copy: Copy, into: bool, out_of: bool, patch: Patch) -> N
     if copy.kind is not None:
         options = [each[0] for each in _levels(run, copy, copy.kind)]
         if not options:
-            _set_computed_kind(run, copy, copy.kind, patch)
+            _set_computed_kind(run, copy, copy.kind, kind, patch)
             return
         at = _definition(run, copy, options[-1]).at
         patch.replace(at.written or _in_macro(run, at, patch), kind)
@@ -228,8 +228,24 @@ def _set_kind(run: Run, copy: Copy, into: bool, out_of: bool, patch: Patch) -> N
     patch.replace(call.name_at, re.sub("[HD]to[HD]", f"{'HD'[out_of]}to{'HD'[into]}", call.name))
 
 
-def _set_computed_kind(run: Run, copy: Copy, kind: Expr, patch: Patch) -> None:
+def _set_stored_kind(run: Run, copy: Copy, kind: Expr, wanted: str, patch: Patch) -> bool:
+    """The kind is a member of an object, whose own initialiser no sound copy depends on."""
+
+    def source_of(each: Copy, given: Expr) -> Expr:
+        return origins.chain(run, origins.origin_at(each.site, given))[-1].expression
+
+    written = source_of(copy, kind)
+    sound = (each for each in run.of(Copy) if each.expression is copy.expression and not _diagnose(run, each))
+    if not written.at.text.startswith("cudaMemcpy") or any(source_of(each, kind) is written for each in sound):
+        return False
+    patch.replace(written.at, wanted)
+    return True
+
+
+def _set_computed_kind(run: Run, copy: Copy, kind: Expr, wanted: str, patch: Patch) -> None:
     """A wrapper picks one of two kinds by a flag or an enumerator, and this caller gives the wrong one."""
+    if _set_stored_kind(run, copy, kind, wanted, patch):
+        return
     names = (each for each in nodes.walk(origins.settled(kind)) if isinstance(each, nodes.Name))
     flags = [each for each in names if each.variable in copy.site.frame.body.parameters]
     options = [each[0] for each in levels(run, copy, partial(_diagnose, run), *flags)] if len(flags) == 1 else []

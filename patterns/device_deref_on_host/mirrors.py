@@ -12,6 +12,7 @@ from fixer.ir import nodes
 from fixer.ir.nodes import Expr
 from fixer.ir.types import Form
 from fixer.memory.events import Access
+from fixer.memory.origins import statement_holding
 from fixer.memory.usage import usages
 from fixer.memory.values import Region
 from fixer.repair.givens import has_effects
@@ -91,11 +92,30 @@ def _at_method_call(access: Access) -> Group | None:
     return None
 
 
+def _at_reference(access: Access, used: Expr) -> Group | None:
+    """A local reference that is only read may as well name a copy, if the device leaves the memory alone meanwhile."""
+    frame, variable = access.site.frame, nodes.variable_of(nodes.root_of(used))
+    if variable is None or variable.type.form is not Form.REFERENCE or variable.writes or access.writes:
+        return None
+    element = variable.initializer
+    declaration = statement_holding(frame.body.block, variable.at)
+    if not isinstance(element, nodes.Index) or not isinstance(declaration, nodes.Declare):
+        return None
+    window = Window.at(frame, declaration)
+    whole = window.stretched_to(access.site.statement)
+    changes = (each for each in usages(access.targets[0].region) if each.writes and each.tick < access.site.tick)
+    if whole is None or any(whole.holds(each.event.site) for each in changes):
+        return None
+    return Group(window, [Touch(access, element.base, element)])
+
+
 def _placed(access: Access) -> Group:
     """A function that merely uses a pointer that it is given is right; its caller is at fault."""
     site, region, touch = access.site, access.targets[0].region, _touch(access, access.expression)
     pointer, window = touch.pointer, Window.at(site.frame, site.statement)
     if isinstance(pointer, nodes.This) and (group := _at_method_call(access)):
+        return group
+    if group := _at_reference(access, pointer):
         return group
     if isinstance(site.statement, nodes.Loop) and site.statement.sequence is pointer and pointer.type.record:
         # No caller can put a host copy into a view whose class is not understood.

@@ -50,10 +50,11 @@ def _judge_run(run: Run) -> Iterator[Fault]:
     search = _Search()
     for launch in run.of(Launch):
         launcher = launch.site.frame.body
-        if launch.kernel and _is_generic(launcher.declaration) and not launcher.scope.inclusion.unit.is_for_hip:
+        if launcher.scope.inclusion.unit.is_for_hip:
+            continue
+        if launch.kernel and _is_generic(launcher.declaration):
             search.follow(launch.kernel, "device", [])
-        if not launcher.scope.inclusion.unit.is_for_hip:
-            yield from _host_lambdas(launch)
+        yield from _host_lambdas(launch)
     yield from (fault for fault, _ in search.faults.values())
 
 

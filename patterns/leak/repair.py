@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from fixer.ir import nodes
 from fixer.ir.nodes import Statement
 from fixer.ir.types import Form
@@ -21,6 +23,8 @@ from .overwrites import mend_overwrite
 def plan(run: Run, leaks: list[Leak], patch: Patch) -> None:
     leak = leaks[0]
     patch.title = "Release the memory"
+    if len(leaks) == 1 and _name_argument(leak, patch):
+        return
     if leak.loss is Loss.OVERWRITE:
         mend_overwrite(run, leak, patch)
     elif isinstance(leak.site.statement, (nodes.Return, nodes.Jump, nodes.Evaluate)):
@@ -28,6 +32,27 @@ def plan(run: Run, leaks: list[Leak], patch: Patch) -> None:
     else:
         statement = leak.site.statement
         _at_end(run, leaks, statement.body if isinstance(statement, nodes.Loop) else statement, patch)
+
+
+def _name_argument(leak: Leak, patch: Patch) -> bool:
+    """In `use(upload(values))` the memory has no name, and serves that one statement."""
+    frame, region = leak.site.frame, leak.region
+    chain = region.allocation.site.chain() if region.allocation else []
+    maker = next((each for each, _ in chain if each.caller is frame), None)
+    call, statement = (maker.call, maker.call_statement) if maker else (None, None)
+    if not isinstance(call, nodes.Call) or not isinstance(statement, nodes.Evaluate) or not call.type.is_address:
+        return False
+    users = (each for each in nodes.walk(statement) if isinstance(each, (nodes.Launch, nodes.Call)))
+    if not any(call in each.arguments for each in users) or re.search(r"\?|&&|\|\|", statement.at.text):
+        return False
+    used = (each for each in region.history if not isinstance(each, Leak))
+    if call.type.pointee.const or any(each.site.statement_in(frame) is not statement for each in used):
+        return False
+    spot, name = spot_in(frame, statement), patch.fresh(frame.body, "d_argument", "d_temporary")
+    patch.before(spot, f"auto {name} = {source(call.at)};", declares=True)
+    patch.replace(call.at, name)
+    patch.after(spot, releases.release_statement(patch, spot, region, name))
+    return True
 
 
 def _lost(leaks: list[Leak]) -> list[Region]:

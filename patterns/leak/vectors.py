@@ -1,4 +1,4 @@
-"""A member that is a vector of pointers, whose memory a destructor or a `clear()` lets go of."""
+"""A member that is a vector or a map of pointers, whose memory a destructor or a `clear()` lets go of."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from fixer.ir import nodes
+from fixer.ir.known_types import MAPS, parts_of
 from fixer.ir.nodes import Statement
 from fixer.ir.records import Field
-from fixer.ir.types import Form
+from fixer.ir.types import UNKNOWN, Form, Type
 from fixer.memory import lifetimes
 from fixer.memory.cuda_api import ALLOCATORS, RELEASERS
 from fixer.memory.events import Allocate, Frame, ObjectCopy, Release, Run
@@ -55,10 +56,15 @@ def _collection_of(made: Allocate) -> Field | None:
             continue
         members = (each.field for each in nodes.walk(statement) if isinstance(each, nodes.Member) and each.field)
         vectors = [each for each in members if each.type.key == place.region.container.key]
-        holds_pointers = place.region.type.form is Form.POINTER and place.region.container.family == "vector"
+        holds_pointers = _held(place.region.container).form is Form.POINTER
         if len(set(vectors)) == 1 and holds_pointers and vectors[0].owner is event.site.frame.function.record:
             return vectors[0]
     return None
+
+
+def _held(container: Type) -> Type:
+    element = container.target or UNKNOWN
+    return parts_of(element).get("second", UNKNOWN) if container.family in MAPS else element
 
 
 def _uses(frame: Frame, field: Field) -> list[nodes.Node]:
@@ -100,8 +106,9 @@ def _repair(frame: Frame, ahead_of: Statement | None, field: Field, made: Alloca
     statement = ahead_of or next(reversed(frame.body.block.statements), None)
     if statement is None:
         raise NoFix(f"release each element of `{field.name}` there")
-    spot, name = spot_in(frame, statement), patch.fresh(frame.body, "memory", "each")
-    release = releases.release_statement(patch, spot, made.region, name)
+    is_map = field.type.family in MAPS
+    spot, name = spot_in(frame, statement), patch.fresh(frame.body, "entry" if is_map else "memory", "each")
+    release = releases.release_statement(patch, spot, made.region, name + ".second" * is_map)
     patch.title = f"Release each element of `{field.name}`"
-    loop = "\n".join(nested(f"for (auto {name} : {field.name})", [release]))
+    loop = "\n".join(nested(f"for (auto{'&' * is_map} {name} : {field.name})", [release]))
     (patch.before if ahead_of else patch.after)(spot, loop)

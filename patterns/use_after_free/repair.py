@@ -6,7 +6,7 @@ from fixer.ir import nodes
 from fixer.ir.types import Form
 from fixer.memory import cells, lifetimes
 from fixer.memory.cuda_api import ALLOCATORS
-from fixer.memory.events import Allocate, Event, Frame, Release, Run
+from fixer.memory.events import Allocate, Copy, Event, Frame, Release, Run
 from fixer.memory.values import Pointer, Region
 from fixer.repair import releases
 from fixer.repair.patch import NoFix, Patch, source
@@ -49,7 +49,9 @@ def _refresh_copy(run: Run, release: Release, uses: list[Event], patch: Patch) -
         each for each in earlier if each.site.tick > release.site.tick and each.previous == release.operand.pointer
     ]
     replacements = replacements or [each for each in earlier if _is_renewal(each, release, first)]
-    if not replacements:
+    # A copy from the old memory into the new wants the old address.
+    carried = {each.destination.region for each in uses if isinstance(each, Copy)}
+    if not replacements or any(each.region in carried for each in replacements):
         return False
     frame = common_frame(release.site, replacements[0].site, *(each.site for each in uses))
     region, renewal = release.operand.region, replacements[-1].site.statement_in(frame)
