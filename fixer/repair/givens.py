@@ -8,9 +8,10 @@ from fixer.ir import nodes
 from fixer.ir.nodes import Expr
 from fixer.ir.types import Form
 from fixer.memory.events import Launch
+from fixer.memory.handovers import Handover, handovers
 from fixer.memory.reach import Root
 from fixer.memory.values import Region
-from fixer.repair.windows import Handover, Window, handovers
+from fixer.repair.windows import Window
 from fixer.symbolic.numbers import ZERO
 
 

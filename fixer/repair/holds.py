@@ -6,13 +6,13 @@ from collections.abc import Callable
 from functools import partial
 
 from fixer.memory.events import Run, Site
+from fixer.memory.handovers import Handover, handovers
 from fixer.memory.reach import Root, host_roots
 from fixer.repair.givens import Given
 from fixer.repair.host_memory import stage
 from fixer.repair.patch import NoFix, Patch, is_packed
 from fixer.repair.plans import Plan, first_that_works
 from fixer.repair.twin_passing import return_twin, twin_for
-from fixer.repair.windows import Handover, handovers
 
 MAX_CALLERS = 12
 

@@ -8,6 +8,7 @@ from functools import partial
 from fixer.ir import nodes
 from fixer.ir.nodes import Expr
 from fixer.memory.events import Launch, Run, Store
+from fixer.memory.handovers import Handover, handovers
 from fixer.memory.objects import needs_destruction
 from fixer.memory.reach import Root, host_roots, is_pageable
 from fixer.memory.usage import usages
@@ -24,7 +25,7 @@ from fixer.repair.spots import spot_of
 from fixer.repair.staged_arguments import stage_given
 from fixer.repair.staging import Stager
 from fixer.repair.transfers import Transfers
-from fixer.repair.windows import Handover, Window, handovers, widenings
+from fixer.repair.windows import Window, widenings
 from fixer.symbolic.numbers import Num
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from fixer.ir import nodes
 from fixer.ir.types import Form
 from fixer.memory.events import Run
+from fixer.memory.handovers import Handover
 from fixer.memory.origins import settled
 from fixer.memory.reach import Root
 from fixer.memory.usage import usages
@@ -17,7 +18,7 @@ from fixer.repair.spelling import Speller
 from fixer.repair.spots import spot_in, spot_of
 from fixer.repair.transfers import Transfers
 from fixer.repair.twins import is_copied_back, twin_of
-from fixer.repair.windows import Handover, Window
+from fixer.repair.windows import Window
 from fixer.rewrite import expressions
 from fixer.symbolic.numbers import ZERO
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from msgspec import Struct
 
 from fixer.ir import nodes
-from fixer.ir.nodes import Block, Expr, Statement, Storage
+from fixer.ir.nodes import Block, Expr, Statement
 from fixer.ir.types import Form
 from fixer.memory.events import Frame, Site
+from fixer.memory.handovers import reassigns
 from fixer.repair.launch_checks import only_waits
 from fixer.repair.spots import Spot, siblings, spot_in
 
@@ -84,7 +85,7 @@ class Window(Struct, frozen=True):
 
     def _is_changed_by(self, write: Expr, name: nodes.Name) -> bool:
         """The `&` in a table of a launch's arguments changes nothing."""
-        return self.covers(write) and _assigns(write, name.variable) and not write.at.holds(name.at)
+        return self.covers(write) and reassigns(write, name.variable) and not write.at.holds(name.at)
 
     def with_checks(self) -> Window:
         """Taking in the waits, checks and timer calls that belong to a launch."""
@@ -103,67 +104,9 @@ class Window(Struct, frozen=True):
         return window
 
 
-def _assigns(write: Expr, variable: nodes.Variable) -> bool:
-    return not isinstance(write, nodes.Assign) or nodes.variable_of(write.target) is variable
-
-
 def widenings(window: Window, is_fine: Callable[[Window], bool]) -> list[Window]:
     """The window and those round each loop that it can be lifted out of, the widest first."""
     found = [window]
     while (wider := found[0].around_loop()) is not None and not wider.may_be_left and is_fine(wider):
         found.insert(0, wider)
     return found
-
-
-class Handover(Struct, frozen=True):
-    """An expression that gives a pointer to a kernel, or to a function that hands it on as it is."""
-
-    frame: Frame
-    statement: Statement
-    expression: Expr
-
-
-def _given_part(frame: Frame, used: Expr) -> Expr | None:
-    """For a member of a parameter: what the caller builds it from in the call itself, as in `add({data, n})`."""
-    parameter = nodes.variable_of(used.object) if isinstance(used, nodes.Member) else None
-    given = dict(zip(frame.body.parameters, frame.arguments, strict=False)).get(parameter) if parameter else None
-    if parameter is None or parameter.writes or not isinstance(used, nodes.Member) or used.field is None:
-        return None
-    if not isinstance(given, nodes.Construct) or given.transfer or given.type.record is not used.field.owner:
-        return None
-    if given.constructor is None:
-        part = dict(zip(used.field.owner.fields, given.arguments, strict=False)).get(used.name)
-        return None if isinstance(part, nodes.Designated) else part
-    body = given.constructor.body(device=False)
-    if body is None or body.block.statements:
-        return None
-    source = next((nodes.variable_of(value) for field, value in body.initializers if field is used.field), None)
-    return dict(zip(body.parameters, given.arguments, strict=False)).get(source) if source else None
-
-
-def handovers(site: Site, expression: Expr) -> Iterator[Handover]:
-    """From the expression itself outwards, through the calls whose parameter or unchanged object it merely is."""
-    chain = site.chain()
-    for position, (frame, statement) in enumerate(chain):
-        yield Handover(frame, statement, expression)
-        variable, whole = nodes.variable_of(expression), nodes.uncast(nodes.uncopied(expression))
-        if position + 1 < len(chain) and (part := _given_part(frame, whole)):
-            expression = part
-            continue
-        is_self = isinstance(whole, nodes.Index) and whole.index is None and isinstance(whole.base, nodes.This)
-        if (
-            is_self
-            and isinstance(frame.call, nodes.Call)
-            and frame.call.receiver
-            and frame.function.declaration.is_const
-        ):
-            expression = frame.call.receiver
-            continue
-        if variable is None or variable.storage is not Storage.PARAMETER or position + 1 == len(chain):
-            return
-        index = frame.body.parameters.index(variable) if variable in frame.body.parameters else len(frame.arguments)
-        if index >= len(frame.arguments) or any(
-            _assigns(write, variable) and not write.at.holds(expression.at) for write in variable.writes
-        ):
-            return
-        expression = frame.arguments[index]

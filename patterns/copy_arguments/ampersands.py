@@ -12,10 +12,10 @@ from fixer.memory import cells, lifetimes, origins, sides
 from fixer.memory.copying import element_type
 from fixer.memory.cuda_calls import lacks_ampersand
 from fixer.memory.events import Allocate, Copy, Fill, Operand, Run
+from fixer.memory.handovers import handovers
 from fixer.memory.state import pointers_in
 from fixer.memory.values import DATA, UNDEFINED, Pointer, Region, Space
 from fixer.repair.patch import Patch, source
-from fixer.repair.windows import handovers
 from fixer.rewrite import expressions
 from fixer.rules.rule import Fault
 from fixer.rules.wording import calls_to, quoted

@@ -10,11 +10,11 @@ from fixer.ir import nodes
 from fixer.ir.nodes import Expr
 from fixer.memory import origins, sides
 from fixer.memory.events import Access, Copy, Operand, Run
+from fixer.memory.handovers import handovers
 from fixer.memory.sides import Flow
 from fixer.memory.values import Space
 from fixer.repair.macros import are_all_uses
 from fixer.repair.patch import NoFix, Patch
-from fixer.repair.windows import handovers
 from fixer.rules.rule import Fault, Link
 from fixer.rules.wording import calls_to, origin, quoted
 from fixer.source.file import Range

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from fixer.ir.nodes import Expr
 from fixer.memory.events import Copy, Fill, Run
+from fixer.memory.handovers import handovers
 from fixer.repair.patch import NoFix, Patch, exact
-from fixer.repair.windows import handovers
 
 Call = TypeVar("Call", Copy, Fill)
 SHARED = "other calls reach this one and need it as it is; change this caller"

@@ -12,11 +12,12 @@ from fixer.ir import nodes
 from fixer.ir.nodes import Expr
 from fixer.ir.types import Form
 from fixer.memory.events import Access
+from fixer.memory.handovers import handovers
 from fixer.memory.origins import statement_holding
 from fixer.memory.usage import usages
 from fixer.memory.values import Region
 from fixer.repair.givens import has_effects
-from fixer.repair.windows import Window, handovers, widenings
+from fixer.repair.windows import Window, widenings
 
 
 class Touch(Struct, frozen=True):

@@ -7,6 +7,7 @@ from fixer.ir.records import Record
 from fixer.ir.types import Form
 from fixer.memory import cells
 from fixer.memory.events import Allocate, Release, Run, VirtualCall
+from fixer.memory.handovers import Handover
 from fixer.memory.objects import has_virtual_destructor
 from fixer.memory.reach import roots_of
 from fixer.memory.usage import usages
@@ -17,7 +18,6 @@ from fixer.repair.host_memory import stage
 from fixer.repair.patch import NoFix, Patch, source
 from fixer.repair.spots import Spot, spot_of
 from fixer.repair.type_spelling import spell_type
-from fixer.repair.windows import Handover
 
 from .copies import require_copyable
 from .kernels import Kernels
