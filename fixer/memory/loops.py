@@ -309,7 +309,11 @@ class _Summary:
                     containers.set_length(m, Pointer(region, cells.steps_of(key[:-1])), current)
         elif not any(pointer.region.born > start_tick for pointer in pointers_in(current)):
             # Pointers that trade places: which is where depends on the number of iterations.
-            current = join(None, join(None, once, current), old) if current != once else current
+            count = self.trips.value if self.trips is not None and not self.loop.leaves_early else None
+            if count and current == old and type(once) is Pointer and type(old) is Pointer:
+                current = once if count % 2 else old
+            elif current != once:
+                current = join(None, join(None, once, current), old)
         m.state.cells[region] = {**m.state.cells_of(region), key: current}
 
 

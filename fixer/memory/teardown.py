@@ -204,7 +204,8 @@ def _judge(run: Run, allocate: Allocate, holder: Holder, place: Pointer, tearing
         found.regions = [each.region for each in state.targets(cells.load(state, place))]
         releases = {each.expression for held in found.regions for each in lifetimes.releases_of(held)}
         found.frame, found.is_set = sibling.frame, not (isinstance(holder, Field) and _may_borrow(holder))
-        return found if region in found.regions and len(releases) < len(found.regions) else None
+        has_traded = all(each.allocation and not each.is_out_of_hand and not each.many for each in found.regions)
+        return found if (region in found.regions or has_traded) and len(releases) < len(found.regions) else None
     if lifetimes.releases_of(region) or not isinstance(holder, Field):
         return None
     if region.is_out_of_hand:
