@@ -154,7 +154,7 @@ CARRIERS = {
 }
 # These lose the pointer, which must cost no more than a miss.
 NOT_FOLLOWED = {
-    *("bound array", "deque", "odd swaps", "even swaps", "for_each", "reference wrapper"),
+    *("bound array", "deque", "for_each", "reference wrapper"),
     *("partial specialisation", "member pointer", "initialiser list", "variant"),
     *("unnamed union", "swapped arrays", "kept address", "kept reference", "thread", "constraint", "wrapped count"),
 }
