@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fixer.ir import nodes
-from fixer.ir.nodes import Expr
+from fixer.ir.nodes import Expr, Variable
 from fixer.ir.records import Field
 from fixer.ir.types import Form
 from fixer.memory.cuda_api import ALLOCATORS, RELEASERS, releasers_of
@@ -27,6 +27,12 @@ class Deletion(Release):
 
 class Expiry(Release):
     """The last smart pointer to the memory dies. `expression` made that pointer."""
+
+
+def expired_local(release: Release) -> Variable | None:
+    """The local smart pointer whose death the release is."""
+    variables = release.site.frame.body.variables if isinstance(release, Expiry) else ()
+    return next((each for each in variables if each.initializer is release.expression), None)
 
 
 def releasers(region: Region, settings: Settings) -> tuple[str, ...] | None:

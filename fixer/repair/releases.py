@@ -10,7 +10,7 @@ from fixer.ir.nodes import Expr, Statement
 from fixer.ir.types import Form
 from fixer.memory import lifetimes
 from fixer.memory.cuda_api import RELEASERS
-from fixer.memory.events import Allocate, Event, Frame, Release, Run
+from fixer.memory.events import Allocate, Event, Frame, Release, Run, Store
 from fixer.memory.state import State
 from fixer.memory.values import Pointer, Region
 from fixer.repair.checks import checked
@@ -24,6 +24,7 @@ from fixer.source.file import Range
 from fixer.symbolic.numbers import ZERO
 
 MAX_WRAPPER_DEPTH = 3
+_FAILURE_CALLS = ("printf", "fprintf", "puts", "fputs", "perror", "abort", "exit", "terminate", "cudaGetErrorString")
 
 
 def release_call(api: str, pointer: str) -> str:
@@ -66,6 +67,8 @@ def only_releases(statement: Statement, depth: int = 0) -> bool:
         return not any(isinstance(each, nodes.Launch) for each in nodes.walk(statement))
     if isinstance(statement, nodes.Block):
         return all(only_releases(each, depth) for each in statement.statements)
+    if depth > 0 and _is_checked_by_hand(statement):
+        return True
     if isinstance(statement, nodes.If):
         is_plain = not any(
             isinstance(each, (nodes.Call, nodes.ExternalCall)) for each in nodes.walk(statement.condition)
@@ -76,6 +79,29 @@ def only_releases(statement: Statement, depth: int = 0) -> bool:
     if isinstance(statement, nodes.Return):
         return depth > 0 and statement.value is None
     return isinstance(statement, nodes.Evaluate) and _is_release(nodes.uncast(statement.expression), depth)
+
+
+def _is_checked_by_hand(statement: Statement) -> bool:
+    """Whether it hands on or keeps the status of a release, or only reports that one failed."""
+
+    def is_status(expression: Expr | None) -> bool:
+        variable = nodes.variable_of(expression) if expression else None
+        given = variable.initializer if variable and not variable.writes else expression
+        return given is not None and lifetimes.released_operand(given) is not None
+
+    if isinstance(statement, nodes.Declare):
+        return all(is_status(each.initializer) for each in statement.variables)
+    if isinstance(statement, nodes.Return):
+        return is_status(statement.value)
+    if not isinstance(statement, nodes.If) or statement.otherwise is not None:
+        return False
+    test = statement.condition
+    is_failure = (
+        isinstance(test, nodes.Binary) and test.operator == "!=" and any(map(is_status, (test.left, test.right)))
+    )
+    work = (nodes.Call, nodes.ExternalCall, nodes.IndirectCall, nodes.Assign, nodes.Launch, nodes.Unknown)
+    calls = (each for each in nodes.walk(statement.then) if isinstance(each, work))
+    return (is_failure or is_status(test)) and all(getattr(each, "name", "") in _FAILURE_CALLS for each in calls)
 
 
 def _is_release(expression: Expr, depth: int) -> bool:
@@ -95,7 +121,7 @@ def _is_release(expression: Expr, depth: int) -> bool:
 def release_spot(release: Release, frame: Frame) -> Spot | None:
     """The frame's statement that makes the release, with its null test, if it does nothing else."""
     statement = release.site.statement_in(frame)
-    if statement is None or statement is frame.body.block:
+    if statement is None or statement is frame.body.block or isinstance(release, lifetimes.Expiry):
         return None
     spot = spot_in(frame, statement)
     is_direct = frame is release.site.frame and isinstance(spot.statement, nodes.Evaluate)
@@ -228,7 +254,7 @@ def move_past(patch: Patch, run: Run, release: Release, uses: list[Event], regio
             or other is release
         )
 
-    spot = removable(run, release, frame, is_early)
+    spot = _whole_teardown(run, release, frame, last) or removable(run, release, frame, is_early)
     if spot is None and not _allocates_between(run, frame, own, anchor):
         # It is early only in some calls, and a later release does the others no harm.
         spot = release_spot(release, frame)
@@ -252,6 +278,16 @@ def move_past(patch: Patch, run: Run, release: Release, uses: list[Event], regio
     for each in moved:
         remove(patch, each)
     add_behind(patch, target, code)
+
+
+def _whole_teardown(run: Run, release: Release, frame: Frame, last: Event) -> Spot | None:
+    """A call that only releases moves as one, if no pointer changes and no other memory comes or goes meanwhile."""
+    spot = release_spot(release, frame) if frame is not release.site.frame and not release.site.loops else None
+    changes: list[Event] = [*run.of(Allocate), *run.of(Release)]
+    changes = [each for each in changes if getattr(each, "api", "").startswith("cu")]
+    changes += [each for each in run.of(Store) if each.place.path]
+    between = (each for each in changes if release.site.tick < each.site.tick < last.site.tick)
+    return spot if spot and all(runs_under(each, spot) for each in between) else None
 
 
 def _allocates_between(run: Run, frame: Frame, first: Statement, last: Statement) -> bool:

@@ -18,11 +18,16 @@ from fixer.repair.spelling import Speller
 from fixer.repair.spots import common_frame, spot_in, spot_of
 from fixer.symbolic.numbers import ZERO
 
+from .borrowers import spare_borrower
+
 _SHARED = "two pointers share this memory; let one of them own it, and release only that one"
 
 
 def plan(run: Run, region: Region, first: Release, second: Release, patch: Patch) -> None:
     frame = common_frame(first.site, second.site)
+    if isinstance(first, lifetimes.Expiry) or isinstance(second, lifetimes.Expiry):
+        _leave_to_smart_pointer(run, first, second, frame, patch)
+        return
     if [each for _, each in first.site.chain()] == [each for _, each in second.site.chain()]:
         _release_once(run, region, first, second, patch)
         return
@@ -35,10 +40,12 @@ def plan(run: Run, region: Region, first: Release, second: Release, patch: Patch
         return
     if _keep_lost_reset(first, second, patch) or _retarget(run, second, region, patch):
         return
+    if spare_borrower(run, region, first, second, frame, patch):
+        return
     is_by_method = first.site.frame is not frame and any(
         lifetimes.named_field(each) for _, each in lifetimes.as_passed(first)
     )
-    has_one_owner = sum(bool(each.path) for each in second.state.holders_of(region)) == 1
+    has_one_owner = all(sum(bool(each.path) for each in one.state.holders_of(region)) == 1 for one in (first, second))
     if is_by_method and has_one_owner and works(run, partial(_reset, first, second)):
         # Dropping the call would also drop what the method is for: to release early.
         _reset(first, second, patch)
@@ -55,6 +62,17 @@ def plan(run: Run, region: Region, first: Release, second: Release, patch: Patch
         releases.remove(patch, releases.with_loop(spare))
     else:
         first_that_works(patch, [partial(_disown, run, region, second, frame), partial(_reset, first, second)])
+
+
+def _leave_to_smart_pointer(run: Run, first: Release, second: Release, frame: Frame, patch: Patch) -> None:
+    """A smart pointer's release is no statement, so only the other one can go."""
+    by_hand = second if isinstance(first, lifetimes.Expiry) else first
+    owned = [each.operand.region for each in (first, second, *run.of(lifetimes.Expiry))]
+    spot = releases.removable(run, by_hand, frame, lambda each: each.operand.region in owned)
+    if spot is None:
+        raise NoFix("a smart pointer owns this memory; leave the release to it")
+    patch.title = "Leave the release to the smart pointer"
+    releases.remove(patch, spot)
 
 
 def _keep_lost_reset(first: Release, second: Release, patch: Patch) -> bool:
@@ -164,6 +182,7 @@ def _reset(first: Release, second: Release, patch: Patch) -> None:
         is_gone = (
             variable is not None and variable.storage is nodes.Storage.LOCAL and second.site.statement_in(frame) is None
         )
+        is_copy |= any(variable in each.copies for each, _ in second.site.chain())
         if _home(pointer) in wanted and not is_copy and not is_gone and not pointer.type.const:
             # After a derived class's destructor, that of its base still reads the member.
             field = lifetimes.named_field(pointer)

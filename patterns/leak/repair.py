@@ -100,7 +100,7 @@ def _usual_releases(run: Run, leak: Leak, regions: list[Region]) -> list[Spot]:
         if region is None or region in regions:
             return region is not None or release.operand.value == ZERO
         made = region.allocation
-        if made is None or region.space is not Space.HEAP or region.escaped or not leak.state.is_live(region):
+        if made is None or region.space is not Space.HEAP or region.is_out_of_hand or not leak.state.is_live(region):
             return False
         is_own = made.site.tick < leak.site.tick and made.site.statement_in(frame) is not None
         holders = [each.region for each in leak.state.holders_of(region)]

@@ -133,7 +133,7 @@ def _is_hidden(run: Run, leak: Leak) -> bool:
     holders = {place.region for place, _ in lifetimes.homes_of(leak.region)}
     # What unseen code can reach is soon forgotten, though an object that was stored there lives on.
     objects = (each for each in holders if each.space is Space.HEAP and not lifetimes.releases_of(each))
-    if any(place.region.escaped for each in objects for place, _ in lifetimes.homes_of(each)):
+    if any(place.region.is_out_of_hand for each in objects for place, _ in lifetimes.homes_of(each)):
         return True
     return bool(vague) and (made.site.frame is not frame or any(each.source.region in holders for each in run.of(Copy)))
 

@@ -86,7 +86,7 @@ def _is_unused(made: Allocate) -> bool:
     fills = (each for each in region.history if isinstance(each, Copy) and each.destination.region is region)
     others = set(region.history).difference(fills)
     is_filled_only = all(isinstance(each, (Allocate, Store, Fill, Leak)) for each in others)
-    return is_filled_only and not region.escaped and len(list(lifetimes.homes_of(region))) == 1
+    return is_filled_only and not region.is_out_of_hand and len(list(lifetimes.homes_of(region))) == 1
 
 
 def _by_value(made: Allocate, frame: Frame, parameter: Variable) -> Fault | None:

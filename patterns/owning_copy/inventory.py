@@ -150,7 +150,9 @@ class Inventory:
     def _library_call(self, body: Body, call: nodes.ExternalCall) -> None:
         given = [each for each in call.arguments if self.holds(each.type)]
         in_container = call.receiver is not None and self.holds(call.receiver.type)
-        iterates = any(self.holds(nodes.root_of(each).type) for each in call.arguments)
+        # The objects themselves, as for `swap`, or a container that gives iterators to them.
+        named = (part for each in call.arguments for part in (each, nodes.root_of(each), _container_of(each)))
+        iterates = any(self.holds(each.type) for each in named)
         if call.name in _ASSIGNS_ELEMENTS and (in_container or iterates):
             self.moves = self.move_assigns = True
         self.moves |= in_container and call.name in _MOVES_ELEMENTS
@@ -177,6 +179,11 @@ def _copies_deeply(run: Run, owner: Record) -> bool:
     works = counts or delegates or any(getattr(each, "name", "") not in ("printf", "puts", "memcpy") for each in calls)
     made = (each for each in run.of(ObjectCopy) if each.purpose != "assignment" and each.transfer is Transfer.COPY)
     return works and not any(each.doubly_owned and each.record.declaration is owner.declaration for each in made)
+
+
+def _container_of(iterator: Expr) -> Expr:
+    calls = (each for each in nodes.walk(iterator) if isinstance(each, nodes.ExternalCall))
+    return next((each.receiver for each in calls if each.receiver and each.name.endswith(("begin", "end"))), iterator)
 
 
 def _is_foreign(variable: Variable) -> bool:

@@ -6,6 +6,7 @@ import re
 
 from fixer.ir import nodes
 from fixer.ir.nodes import Expr, Statement, Variable
+from fixer.memory import lifetimes, mentions
 from fixer.memory.events import Event, Frame, Release
 from fixer.memory.origins import statement_holding
 from fixer.repair import naming, releases
@@ -13,10 +14,16 @@ from fixer.repair.patch import NoFix, Patch, source
 from fixer.repair.spots import spot_in
 
 _DIES_FIRST = "the object that owns the memory dies first; let it live until the last use"
+_KEEPING = ("push_back", "emplace_back", "back", "reserve", "clear")
 
 
 def prolong(release: Release, uses: list[Event], frame: Frame, patch: Patch) -> None:
-    made = next(each.call for each, _ in release.site.chain() if each.caller is frame)
+    if _hand_to_keeper(release, frame, patch):
+        return
+    inner = next((each for each, _ in release.site.chain() if each.caller is frame), None)
+    if inner is not None and not inner.function.is_destructor:
+        raise NoFix(_DIES_FIRST)
+    made = release.expression if inner is None else inner.call
     variable = next((each for each in frame.body.variables if made is not None and each.initializer is made), None)
     later = list(filter(None, (each.site.statement_in(frame) for each in uses)))
     if variable is not None:
@@ -25,6 +32,43 @@ def prolong(release: Release, uses: list[Event], frame: Frame, patch: Patch) -> 
         _name_temporary(release, made, later, frame, patch)
     else:
         raise NoFix(_DIES_FIRST)
+
+
+def _hand_to_keeper(release: Release, user: Frame, patch: Patch) -> bool:
+    """A method leaves the address in its object, which has one list of such owners. The local owner joins them."""
+    frame, owner = release.site.frame, lifetimes.expired_local(release)
+    record, region = frame.function.record, release.operand.region
+    if (
+        owner is None
+        or not owner.uses
+        or record is None
+        or region is None
+        or frame is user
+        or frame.function.declaration.is_const
+    ):
+        return False
+    lists = [each for each in record.own_fields if each.type.family == "vector" and each.type.target is not None]
+    keepers = [each for each in lists if each.type.target and each.type.target.key == owner.type.key]
+    declaration = statement_holding(frame.body.block, owner.at)
+    block = declaration.parent if declaration else None
+    if len(keepers) != 1 or owner.type.const or not isinstance(block, nodes.Block) or frame.function.is_static:
+        return False
+    if any(each.name == keepers[0].name for each in frame.body.variables):
+        return False
+    last = next(each for each in reversed(block.statements) if any(each.at.holds(use.at) for use in owner.uses))
+    between = (each for each in nodes.walk(block) if owner.at.start < each.at.start < last.at.end)
+    if any(isinstance(each, (nodes.Return, nodes.Jump)) and not each.at.uses for each in between):
+        return False
+    # A list that is indexed or walked gives its positions a meaning, which one more element would change.
+    code = [node for _, body in mentions.bodies_naming(patch.model, keepers[0].name) for node in mentions.code_of(body)]
+    kept = {each.receiver for each in code if isinstance(each, nodes.ExternalCall) and each.name in _KEEPING}
+    if not all(each in kept for each in code if isinstance(each, nodes.Member) and each.field is keepers[0]):
+        patch.doubt = f"other code reads `{keepers[0].name}`, and would see one more element"
+    spot = spot_in(frame, last)
+    patch.title = f"Keep `{owner.name}` in `{keepers[0].name}`"
+    patch.after(spot, f"{keepers[0].name}.push_back(std::move({owner.name}));")
+    patch.need_include(spot.written.path, "<utility>", "<memory>")
+    return True
 
 
 def _outlasts(statement: Statement, uses: list[Statement]) -> bool:

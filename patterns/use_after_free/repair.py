@@ -13,6 +13,7 @@ from fixer.repair.patch import NoFix, Patch, source
 from fixer.repair.spots import common_frame, spot_in
 
 from .owners import prolong
+from .rebinding import rebind
 
 
 def plan(run: Run, region: Region, release: Release, uses: list[Event], patch: Patch) -> None:
@@ -20,7 +21,9 @@ def plan(run: Run, region: Region, release: Release, uses: list[Event], patch: P
     inner = [each for each, _ in release.site.chain()]
     if _refresh_copy(run, release, uses, patch):
         return
-    if any(each.function.is_destructor for each in inner[: inner.index(frame)]):
+    if isinstance(release, lifetimes.Expiry) or any(
+        each.function.is_destructor for each in inner[: inner.index(frame)]
+    ):
         prolong(release, uses, frame, patch)
         return
     spot = releases.removable(run, release, frame, releases.is_made_again)
@@ -59,6 +62,8 @@ def _refresh_copy(run: Run, release: Release, uses: list[Event], patch: Patch) -
     homes = (_retaking(place, event, frame, renewal) for place, event in lifetimes.homes_of(region))
     copies = list(filter(None, homes))
     if not copies and _refresh_member(release, replacements[-1], region, patch):
+        return True
+    if not copies and rebind(run, region, release, replacements[-1], first, patch):
         return True
     if len(copies) != 1:
         raise NoFix("the memory was replaced by a new allocation; take the pointer again after that")

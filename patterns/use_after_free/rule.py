@@ -55,13 +55,16 @@ def judge(run: Run) -> Iterator[Fault]:
         launch = next((each.call for each in frames if each.function.is_kernel), None)
         again = ", on the loop's next pass" if first.site.is_repeat and not release.site.is_repeat else ""
         user = "a kernel uses" if launch else "this uses"
+        owner = lifetimes.expired_local(release)
+        name = f"`{owner.name}`" if owner else quoted(list(lifetimes.as_passed(release))[-1][1])
+        how = "its last owner is made here" if isinstance(release, lifetimes.Expiry) else "it is released here"
         yield Fault(
             at=(launch or first.expression).at,
-            message=f"{user} {quoted(list(lifetimes.as_passed(release))[-1][1])} after it was released{again}",
+            message=f"{user} {name} after it was released{again}",
             trace=[
                 *origin(region),
                 *calls_to(release),
-                (release.expression.at, "it is released here"),
+                (release.expression.at, how),
                 *([(first.expression.at, "the kernel uses it here")] if launch else []),
             ],
             subjects=[region],

@@ -19,6 +19,8 @@ from fixer.rewrite import expressions
 from fixer.rewrite.templates import render
 from fixer.source.file import Range
 
+from .pairing import pair_again
+
 
 def plan(run: Run, release: Release, region: Region, right: str, patch: Patch) -> None:
     operand = nodes.uncast(release.operand.expression)
@@ -80,7 +82,7 @@ def _retarget_or_remove(run: Run, release: Release, region: Region, patch: Patch
         for each in twins
         if each is not None
         and release.api in (lifetimes.releasers(each, run.settings) or ())
-        and not (each.escaped or lifetimes.releases_of(each))
+        and not (each.is_out_of_hand or lifetimes.releases_of(each))
         and all(use.site.tick < release.site.tick for use in each.history)
     ]
     frame = release.site.frame
@@ -102,6 +104,8 @@ def _is_wrong(run: Run, release: Release) -> bool:
 
 
 def _change_call(run: Run, release: Release, region: Region, right: str, patch: Patch) -> None:
+    if pair_again(run, release, region, right, patch):
+        return
     patch.title = f"Release it with `{right}`"
     chain = release.site.chain()
     for depth, pointer in lifetimes.as_passed(release):

@@ -52,7 +52,7 @@ def _always_reaches(release: Release, region: Region, regions: list[Region]) -> 
     if len(made) < len(regions) or any(each.site.loops for each in made) or region.allocation is None:
         return False
     are_branches = len({each.site.facts for each in made}) == len(made)
-    is_whole = len(lifetimes.releases_of(region)) == 1 and not region.escaped
+    is_whole = len(lifetimes.releases_of(region)) == 1 and not region.is_out_of_hand
     return are_branches and is_whole and set(release.site.facts) < set(region.allocation.site.facts)
 
 
