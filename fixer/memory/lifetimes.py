@@ -26,7 +26,10 @@ class Deletion(Release):
 
 
 class Expiry(Release):
-    """The last smart pointer to the memory dies. `expression` made that pointer."""
+    """The last smart pointer to the memory dies or is reset. `expression` made that pointer, or resets it.
+
+    The run lists it only where the memory was already released by hand.
+    """
 
 
 def expired_local(release: Release) -> Variable | None:

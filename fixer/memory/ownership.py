@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fixer.ir.functions import Function
 from fixer.ir.nodes import Construct, Expr, ExternalCall, Transfer
-from fixer.ir.types import Type
+from fixer.ir.types import Form, Type
 from fixer.memory import cells, objects
 from fixer.memory.events import Event, ObjectCopy, Release
 from fixer.memory.machine import Machine
@@ -74,6 +74,9 @@ def leave_to_container(m: Machine, elements: Pointer) -> None:
 
 def note_default_deleter(m: Machine, pointer: Pointer, expression: Construct | ExternalCall) -> None:
     """A smart pointer with no deleter of its own will `delete` what it is given."""
+    if expression.arguments[0].type.form is Form.LIBRARY:
+        # Another smart pointer brings its deleter along.
+        return
     operand = m.operand(expression.arguments[0], cells.load(m.state, pointer.field(DATA)))
     record = operand.expression.type.pointee.record
     has_own_delete = record is not None and (record.find("operatordelete") or not record.is_complete)

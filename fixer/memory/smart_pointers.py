@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from fixer.ir.nodes import Expr, ExternalCall
+import re
+
+from fixer.ir.functions import Body
+from fixer.ir.nodes import Expr, ExternalCall, Lambda, walk
 from fixer.ir.types import UNKNOWN as UNKNOWN_TYPE
 from fixer.ir.types import Form, Type, pointer_to
 from fixer.memory import allocation, cells, deleters, evaluation, invocation, objects, ownership
+from fixer.memory.events import Release
 from fixer.memory.lifetimes import Expiry
 from fixer.memory.machine import Machine, member_of
 from fixer.memory.state import Ended, pointers_in
@@ -38,9 +42,11 @@ def call_method(m: Machine, call: ExternalCall, receiver: Expr) -> Value:
     place = evaluation.place(m, receiver)
     held = m.peek(member_of(place, DATA), call.type)
     if call.name != "get":
-        for pointer in pointers_in(held):
-            pointer.region.escaped = True
+        # The new pointer may be worked out from the old one, so that is released last.
         adopt(m, place, receiver.type, call.arguments, call)
+        if call.name != "reset" or not _let_go(m, held, None, receiver.type, call, receiver):
+            for pointer in pointers_in(held):
+                pointer.region.escaped = True
         if len(call.arguments) == len(receiver.type.arguments) == 1 and type(place) is Pointer:
             ownership.note_default_deleter(m, place, call)
     return held
@@ -48,11 +54,21 @@ def call_method(m: Machine, call: ExternalCall, receiver: Expr) -> Value:
 
 def destroy(m: Machine, place: Pointer, type_: Type, expression: Expr) -> bool:
     """Whether it is known what becomes of the memory."""
-    held = cells.load(m.state, place.field(DATA))
+    return _let_go(m, cells.load(m.state, place.field(DATA)), place, type_, expression, expression)
+
+
+def _let_go(m: Machine, held: Value, place: Pointer | None, type_: Type, expression: Expr, owner: Expr) -> bool:
+    """`place` is the smart pointer, if it still holds the address."""
     if type(held) is not Pointer or m.on_device:
         return held == ZERO
     region = held.region
-    if region.escaped or region.many or not region.releaser or not held.at_start or not m.state.is_live(region):
+    if region.escaped or region.many or not region.releaser or not held.at_start:
+        return False
+    if type_.family == "shared_ptr" and _is_kept_alive(m.frame.body):
+        region.escaped = True
+        return False
+    earlier = m.state.release_of(region)
+    if not m.state.is_live(region) and (type(earlier) is not Release or m.trial is not None):
         return False
     element = type_.target or UNKNOWN_TYPE
     is_object = region.releaser == _DELETE and region.extent == m.model.size_of(region.type)
@@ -62,14 +78,25 @@ def destroy(m: Machine, place: Pointer, type_: Type, expression: Expr) -> bool:
         and (objects.needs_destruction(element) or element.record.is_polymorphic)
     ):
         return False
-    cells.store(m.state, place.field(DATA), ZERO)
+    if place is not None:
+        cells.store(m.state, place.field(DATA), ZERO)
     if _is_still_owned(m, region):
         return True
-    if is_object:
+    if is_object and earlier is None:
         objects.destroy(m, held, objects.dynamic_type(m, held, element), expression)
-    expiry = Expiry(m.site(), expression, m.state.copy(), region.releaser, m.operand(expression, held))
-    m.state.ended = {**m.state.ended, region: Ended(expiry, ONE)}
+    expiry = Expiry(m.site(), expression, m.state.copy(), region.releaser, m.operand(owner, held))
+    if earlier is None:
+        m.state.ended = {**m.state.ended, region: Ended(expiry, ONE)}
+    else:
+        m.emit(expiry, region)
     return True
+
+
+def _is_kept_alive(body: Body) -> bool:
+    """Whether a lambda captures a `shared_ptr` by name. Its body need not use that, and then no copy is seen."""
+    names = {each.name for each in body.variables if each.type.plain.family == "shared_ptr"}
+    closures = (each for each in walk(body.block) if type(each) is Lambda) if names else ()
+    return any(names.intersection(re.findall(r"\w+", each.at.text.partition("]")[0])) for each in closures)
 
 
 def _is_still_owned(m: Machine, region: Region) -> bool:

@@ -48,8 +48,13 @@ def _sources(patch: Patch, field: Field, teardown: Spot) -> list[Field | None]:
                 values.append(node.value)
             elif isinstance(node, nodes.Expr) and not teardown.statement.at.holds(node.at) and _may_fill(node, field):
                 found.append(None)
+        values = [arm for each in values for arm in _arms(each)]
         found += [lifetimes.named_field(nodes.uncopied(each)) for each in values if each.constant != ZERO]
     return found
+
+
+def _arms(value: nodes.Expr) -> list[nodes.Expr]:
+    return [*_arms(value.then), *_arms(value.otherwise)] if isinstance(value, nodes.Conditional) else [value]
 
 
 def _may_fill(node: nodes.Expr, field: Field) -> bool:

@@ -68,11 +68,21 @@ def _leave_to_smart_pointer(run: Run, first: Release, second: Release, frame: Fr
     """A smart pointer's release is no statement, so only the other one can go."""
     by_hand = second if isinstance(first, lifetimes.Expiry) else first
     owned = [each.operand.region for each in (first, second, *run.of(lifetimes.Expiry))]
-    spot = releases.removable(run, by_hand, frame, lambda each: each.operand.region in owned)
-    if spot is None:
+    # What `get()` gives is the smart pointer's in every call, unless the function takes it back.
+    taken = (getattr(each, "name", "") == "release" for each in nodes.walk(by_hand.site.frame.body.block))
+    is_borrowed = getattr(nodes.uncast(by_hand.operand.expression), "name", "") == "get" and not any(taken)
+    outermost = by_hand.site.frame if is_borrowed else frame
+    spot = releases.removable(run, by_hand, outermost, lambda each: each.operand.region in owned)
+    if spot is None or not (is_borrowed or _is_always_adopted(run, by_hand, first.operand.region)):
         raise NoFix("a smart pointer owns this memory; leave the release to it")
     patch.title = "Leave the release to the smart pointer"
     releases.remove(patch, spot)
+
+
+def _is_always_adopted(run: Run, by_hand: Release, region: Region | None) -> bool:
+    """Whether no test stands before the smart pointer that does not stand before the release too."""
+    deletions = (each for each in run.of(lifetimes.Deletion) if each.operand.region is region)
+    return all(set(by_hand.site.facts).issuperset(each.site.facts) for each in deletions)
 
 
 def _keep_lost_reset(first: Release, second: Release, patch: Patch) -> bool:

@@ -26,7 +26,7 @@ def judge(run: Run) -> Iterator[Fault]:
     merging = {each.site.statement for each in run.of(Leak) if each.loss is Loss.OVERWRITE and each.site.loops}
     stores = (each for each in run.of(Store) if each.site.statement in merging) if merging else ()
     used |= {each.value.region for each in stores if isinstance(each.value, Pointer)}
-    for second in run.of(Release):
+    for second in (*run.of(Release), *run.of(lifetimes.Expiry)):
         if len(second.operand.targets) > 1:
             yield from _through_alias(second)
         region = second.operand.region
@@ -81,6 +81,8 @@ def _falls_through(first: Release, second: Release) -> bool:
     """Whether a branch that only reports and releases runs on into a release that no test guards."""
     if first.site.frame is not second.site.frame or first.site.loops or second.site.loops:
         return False
+    if isinstance(first, lifetimes.Expiry):
+        return False
     if not set(second.site.facts) < set(first.site.facts):
         return False
     holders = [each for each in nodes.ancestors(first.site.statement) if not each.at.holds(second.site.statement.at)]
@@ -102,11 +104,12 @@ def _outer_calls(release: Release, other: Release) -> list[Frame]:
 def _fault(run: Run, region: Region, first: Release, second: Release) -> Fault:
     # A wrapper is right for one of the two, so the place is its call. A destructor runs unasked, and is not to blame.
     is_implicit = any(each.function.is_destructor for each in _outer_calls(second, first))
+    is_implicit |= isinstance(second, lifetimes.Expiry)
     blamed, other = (first, second) if is_implicit else (second, first)
     calls = _outer_calls(blamed, other)
     pointer = quoted(list(lifetimes.as_passed(blamed))[-1][1] if calls else blamed.operand.expression)
     if is_implicit:
-        how = "here, and again by a destructor"
+        how = f"here, and again by {'its smart pointer' if isinstance(second, lifetimes.Expiry) else 'a destructor'}"
     elif first.expression is second.expression and second.site.is_repeat:
         how = "again on the loop's next pass"
     else:

@@ -14,7 +14,7 @@ from fixer.repair.patch import NoFix, Patch, source
 from fixer.repair.spots import spot_in
 
 _DIES_FIRST = "the object that owns the memory dies first; let it live until the last use"
-_KEEPING = ("push_back", "emplace_back", "back", "reserve", "clear")
+_KEEPING = re.compile(r"\s*\.\s*(?:push_back|emplace_back|back|reserve|clear)\b")
 
 
 def prolong(release: Release, uses: list[Event], frame: Frame, patch: Patch) -> None:
@@ -26,7 +26,9 @@ def prolong(release: Release, uses: list[Event], frame: Frame, patch: Patch) -> 
     made = release.expression if inner is None else inner.call
     variable = next((each for each in frame.body.variables if made is not None and each.initializer is made), None)
     later = list(filter(None, (each.site.statement_in(frame) for each in uses)))
-    if variable is not None:
+    if inner is None and getattr(made, "name", "") == "reset":
+        _reset_later(release, later, frame, patch)
+    elif variable is not None:
         _declare_earlier(variable, later, frame, patch)
     elif made is not None:
         _name_temporary(release, made, later, frame, patch)
@@ -61,14 +63,32 @@ def _hand_to_keeper(release: Release, user: Frame, patch: Patch) -> bool:
         return False
     # A list that is indexed or walked gives its positions a meaning, which one more element would change.
     code = [node for _, body in mentions.bodies_naming(patch.model, keepers[0].name) for node in mentions.code_of(body)]
-    kept = {each.receiver for each in code if isinstance(each, nodes.ExternalCall) and each.name in _KEEPING}
-    if not all(each in kept for each in code if isinstance(each, nodes.Member) and each.field is keepers[0]):
+    named = (each.at for each in code if isinstance(each, nodes.Member) and each.field is keepers[0])
+    if not all(_KEEPING.match(each.view.text, each.end) for each in named):
         patch.doubt = f"other code reads `{keepers[0].name}`, and would see one more element"
     spot = spot_in(frame, last)
     patch.title = f"Keep `{owner.name}` in `{keepers[0].name}`"
     patch.after(spot, f"{keepers[0].name}.push_back(std::move({owner.name}));")
     patch.need_include(spot.written.path, "<utility>", "<memory>")
     return True
+
+
+def _reset_later(release: Release, uses: list[Statement], frame: Frame, patch: Patch) -> None:
+    """For `owner.reset();`, where nothing looks at the owner again."""
+    call, statement = release.expression, release.site.statement
+    owner = nodes.variable_of(call.receiver) if isinstance(call, nodes.ExternalCall) and call.receiver else None
+    block = statement.parent
+    if owner is None or getattr(call, "arguments", True) or getattr(statement, "expression", None) is not call:
+        raise NoFix(_DIES_FIRST)
+    is_last = owner.storage is nodes.Storage.LOCAL and all(each.at.start < call.at.end for each in owner.uses)
+    if not is_last or release.site.loops or not isinstance(block, nodes.Block) or not _outlasts(statement, uses):
+        raise NoFix(_DIES_FIRST)
+    last = next(each for each in reversed(block.statements) if any(each.at.holds(use.at) for use in uses))
+    spot = spot_in(frame, statement)
+    patch.title = f"Reset `{owner.name}` behind the last use"
+    if not isinstance(last, nodes.Return):
+        patch.after(spot.moved_to(last), releases.text_of(patch, spot))
+    releases.remove(patch, spot)
 
 
 def _outlasts(statement: Statement, uses: list[Statement]) -> bool:
@@ -104,7 +124,11 @@ def _name_temporary(release: Release, owner: Expr, uses: list[Statement], frame:
         raise NoFix(_DIES_FIRST)
     type_ = owner.type.target or owner.type
     word = naming.words_in(owner.function.name if isinstance(owner, nodes.Call) else type_.key.partition("<")[0])[-1]
-    name = patch.fresh(frame.body, word, "owner", "kept")
+    # A function's name may end in a word that names no thing, as `From` does.
+    if isinstance(owner, nodes.Call) and isinstance(statement, nodes.Declare) and statement.variables:
+        name = naming.plain_name(patch, spot_in(frame, statement), statement.variables[0].name, "owner")
+    else:
+        name = patch.fresh(frame.body, word, "owner", "kept")
     patch.title = "Keep the owner in a variable"
     # Before C++17, `auto buffer = Buffer(n)` needs a copy constructor.
     declared = "auto" if owner.type.record is None else "auto&&"

@@ -47,19 +47,29 @@ def judge(run: Run) -> Iterator[Fault]:
     for stale in (*run.of(StaleUse), *(_null_uses(run) if run.of(Release) else ())):
         if not isinstance(stale.use, Release) and not stale.region.spoiled:
             by_region.setdefault(stale.region, []).append(stale)
+    causes: dict[nodes.Expr, set[nodes.Expr]] = {}
+    for first, *_ in by_region.values():
+        causes.setdefault(first.expression, set()).add(first.release.expression)
     for region, (first, *others) in by_region.items():
         release = first.release
         if lifetimes.mismatches(release, region, run.settings) or not lifetimes.concerns_cuda(release, region):
             continue
         frames = [frame for frame, _ in first.site.chain()]
         launch = next((each.call for each in frames if each.function.is_kernel), None)
+        at = (launch or first.expression).at
+        # Faults that meet in one helper are told apart by the calls that lead there.
+        if len(causes[first.expression]) > 1:
+            shared = {frame for frame, _ in release.site.chain()}
+            at = next((each.call.at for each in reversed(frames) if each.call and each not in shared), at)
         again = ", on the loop's next pass" if first.site.is_repeat and not release.site.is_repeat else ""
         user = "a kernel uses" if launch else "this uses"
         owner = lifetimes.expired_local(release)
         name = f"`{owner.name}`" if owner else quoted(list(lifetimes.as_passed(release))[-1][1])
-        how = "its last owner is made here" if isinstance(release, lifetimes.Expiry) else "it is released here"
+        name = f"the memory of {name}" if isinstance(release, lifetimes.Expiry) else name
+        is_unnamed = isinstance(release, lifetimes.Expiry) and getattr(release.expression, "name", "") != "reset"
+        how = "it is released when the owner that is made here dies" if is_unnamed else "it is released here"
         yield Fault(
-            at=(launch or first.expression).at,
+            at=at,
             message=f"{user} {name} after it was released{again}",
             trace=[
                 *origin(region),

@@ -25,26 +25,31 @@ def pair_again(run: Run, release: Release, region: Region, right: str, patch: Pa
     frames = [frame for frame, _ in release.site.chain()]
     wrappers = frames[: len(list(lifetimes.as_passed(release)))]
     if isinstance(wrappers[-1].call, nodes.IndirectCall) and not wrappers[-1].function.is_lambda:
-        return _register_other(run, wrappers[-1].function, region, right, patch)
+        return _register_other(run, release, wrappers[-1].function, region, right, patch)
     return any(_override(each, region, right, patch) for each in wrappers[:-1])
 
 
-def _register_other(run: Run, callback: Function, region: Region, right: str, patch: Patch) -> bool:
+def _register_other(run: Run, release: Release, callback: Function, region: Region, right: str, patch: Patch) -> bool:
     """A loop over a list of callbacks is not followed for each entry, so the registrations say who needs one."""
     refusal = NoFix(f"other memory may need `{callback.name}` as it is; register a function that calls `{right}`")
     found = {
         name: spot_in(frame, statement)
-        for _, event in lifetimes.homes_of(region)
+        for event in (release, *(each for _, each in lifetimes.homes_of(region)))
         for frame, statement in event.site.chain()
         if isinstance(statement, (nodes.Evaluate, nodes.Declare, nodes.Return))
         for name in nodes.walk(statement)
         if isinstance(name, nodes.FunctionName) and name.function.definition is callback.definition
     }
+    uses = {each.at.around for _, each in mentions.calls_of(patch.model, callback)}
     if len(found) != 1:
+        # Outside a loop, each call of it is followed, and can be judged as that of any wrapper.
+        if len(uses) == 1 and not release.site.loops:
+            return False
         raise refusal
     [(name, spot)] = found.items()
-    stores = (each for each in run.of(Store) if releases.runs_under(each, spot))
-    held = {each.region for store in stores for each in pointers_in(store.value) if each.region.allocation}
+    values = [each.value for each in run.of(Store) if releases.runs_under(each, spot)]
+    values += [each.operand.value for each in run.of(Release) if releases.runs_under(each, spot)]
+    held = {each.region for value in values for each in pointers_in(value) if each.region.allocation}
     if not all(right in (lifetimes.releasers(each, run.settings) or ()) for each in held):
         raise refusal
     others = [each for each in _releasing_alike(patch, callback, right) if _is_visible(each, name, spot)]
@@ -52,7 +57,7 @@ def _register_other(run: Run, callback: Function, region: Region, right: str, pa
         patch.title = f"Register `{others[0].name}` instead"
         patch.replace(name.at, releases.renamed(source(name.at), callback.name, others[0].name))
         return True
-    if any(each.at != name.at for _, each in mentions.calls_of(patch.model, callback)):
+    if uses - {name.at.around}:
         raise refusal
     return False
 
