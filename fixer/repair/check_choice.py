@@ -215,7 +215,9 @@ class Surroundings:
         )
         # Another header of the same program may get the same macro.
         code = macro if name.endswith("_CHECK") else f"#ifndef {name}\n{macro}\n#endif"
-        patch.add_lines(path, patch.after_includes(path), "\n" + code, shared=True)
+        offset, text = patch.after_includes(path), file.scan.file.text
+        is_crowded = bool(text[offset : file.scan.file.line_end(offset)].strip())
+        patch.add_lines(path, offset, "\n" + code + "\n" * is_crowded, shared=True)
         return Checker(name=name)
 
     def _continued(self, macro: str) -> str:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from fixer.ir import nodes
 from fixer.memory.events import Run, Site
 from fixer.memory.handovers import Handover, handovers
 from fixer.memory.reach import Root, host_roots
 from fixer.repair.givens import Given
 from fixer.repair.host_memory import stage
-from fixer.repair.patch import NoFix, Patch, is_packed
+from fixer.repair.patch import NoFix, Patch, is_pack, is_packed
 from fixer.repair.plans import Plan, first_that_works
 from fixer.repair.twin_passing import return_twin, twin_for
 
@@ -36,12 +37,18 @@ def take_hold(run: Run, root: Root) -> Given:
     own = [
         (depth, place)
         for depth, place in enumerate(places)
-        if not any(_passes(each.site, depth, root) for each in sound) and not is_packed(place.expression.at)
+        if not any(_passes(each.site, depth, root) for each in sound) and not _is_expanded(place.expression)
     ]
     with_twin = (place for _, place in own if twin_for(run, root, place))
     agreed = (place for at, place in own if place is places[-1] or is_resident or _callers_agree(run, root, at))
     best = next(with_twin, None) or next(agreed, None)
     return Given(root, best or places[0], is_shared=best is None)
+
+
+def _is_expanded(argument: nodes.Expr) -> bool:
+    """Whether it stands for each element of a pack, and so cannot be written in a statement of its own."""
+    names = (each for each in nodes.walk(argument) if isinstance(each, nodes.Name))
+    return is_packed(argument.at) or any(is_pack(each.variable) for each in names)
 
 
 def _places(root: Root) -> list[Handover]:

@@ -13,6 +13,8 @@ from fixer.ir.types import Form, Type
 from fixer.memory.events import Store
 from fixer.memory.reach import type_at
 from fixer.memory.values import Pointer
+from fixer.preprocess.scanning import words_of
+from fixer.repair.captures import enclosing
 from fixer.repair.patch import NoFix, source
 from fixer.repair.spelling import Named, Speller
 from fixer.rewrite import expressions
@@ -91,8 +93,9 @@ class Measurer(Struct):
             count = size.folded((Kind.SIZE,)).exact_quotient(one.folded())
         text = None if count is None else speller.try_number(count)
         if count is not None and (text is None or count.is_literal):
-            is_near = region.variable in speller.variables() or (
-                region.allocation and region.allocation.site.frame is speller.frame
+            is_near = any(
+                region.variable in frame.body.variables or (region.allocation and region.allocation.site.frame is frame)
+                for frame in enclosing(speller.frame)
             )
             vectors = (each.text for each in speller.pointers_to(pointer) if each.text.endswith(".data()"))
             size_call = next((each.replace(".data()", ".size()") for each in vectors), None)
@@ -101,6 +104,10 @@ class Measurer(Struct):
                 if is_near and text and not (self.owner or size_call)
                 else self._by_value(count) or size_call or text
             )
+            if text and text.isdigit() and text != "1" and not is_near and not self._is_fixed(pointer):
+                raise NoFix(
+                    f"only a caller knows the length of `{self.text}`; pass it in, or keep it beside the pointer"
+                )
         if text is None and pointer.at_start:
             return self._as_allocated(pointer) or self._in_bytes(size)
         if text is None:
@@ -108,6 +115,16 @@ class Measurer(Struct):
         length = self.of_count(text)
         whole = speller.try_number(size)
         return Length(whole, text, length.index_type) if whole and whole.isidentifier() else length
+
+    def _is_fixed(self, pointer: Pointer) -> bool:
+        """Whether the length is no caller's choice: a member or a global is given memory of a constant size."""
+        allocation, variable = pointer.region.allocation, pointer.region.variable
+        if allocation is None:
+            return variable is not None and variable.name in words_of(self.text)
+        made = allocation.expression
+        size = made.count if isinstance(made, nodes.New) else allocation.size.expression if allocation.size else None
+        is_given = any(each.name == self.text for each in self.speller.variables())
+        return size is not None and size.constant is not None and not is_given
 
     def _in_bytes(self, size: Num) -> Length | None:
         text = self.speller.try_number(size)

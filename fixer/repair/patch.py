@@ -26,6 +26,10 @@ class NoFix(Exception):
     """A planner gives up. The message tells the user why, and what to do."""
 
 
+def is_pack(variable: nodes.Variable) -> bool:
+    return variable.storage is nodes.Storage.PARAMETER and "..." in variable.declaration.text
+
+
 def is_packed(at: Span) -> bool:
     return at.text.endswith("...") or at.view.text[at.end : at.end + 8].lstrip(" )").startswith("...")
 

@@ -19,7 +19,8 @@ from fixer.memory.events import Frame, Run
 from fixer.memory.state import State
 from fixer.memory.values import DATA, LENGTH, Pointer, Space, Value
 from fixer.program.index import CONVERSION
-from fixer.repair.patch import NoFix
+from fixer.repair.captures import can_use, enclosing, reaches_this
+from fixer.repair.patch import NoFix, is_pack
 from fixer.repair.type_spelling import spell_type
 from fixer.rewrite import expressions
 from fixer.symbolic.numbers import ONE, ZERO, Atom, Kind, Num, Operation, Symbol, from_terms, of
@@ -66,28 +67,34 @@ class Speller:
 
     def variables(self) -> list[Variable]:
         """The locals and parameters that the place can name, the latest first."""
+        return [variable for variable, is_usable in self._locals().values() if is_usable]
+
+    def _locals(self) -> dict[str, tuple[Variable, bool]]:
+        """One that cannot be used still hides what else has its name."""
         here = self.statement.at.start
-        visible: dict[str, Variable] = {}
-        frame: Frame | None = self.frame
-        while frame is not None:
-            for variable in reversed(frame.body.variables):
-                if variable.storage is Storage.PARAMETER or variable.declarator.end <= here < variable.scope_end:
-                    visible.setdefault(variable.name, variable)
-            # What a lambda does not capture by default is out of its reach.
-            frame = frame.captures if frame.function.declaration.at.text.lstrip("[ ")[:2] in ("&]", "=]") else None
-        return [variable for name, variable in visible.items() if name]
+        found: dict[str, tuple[Variable, bool]] = {}
+        frames = enclosing(self.frame)
+        for depth, frame in enumerate(frames):
+            declared = [
+                each
+                for each in reversed(frame.body.variables)
+                if each.storage is Storage.PARAMETER or each.declarator.end <= here < each.scope_end
+            ]
+            for variable in (*declared, *(each for each in frame.copies if frame.body.declaration.at.holds(each.at))):
+                is_usable = not is_pack(variable) and all(can_use(inner, variable) for inner in frames[:depth])
+                found.setdefault(variable.name, (variable, is_usable))
+        found.pop("", None)
+        return found
 
     def _place_of(self, variable: Variable) -> Value | None:
-        frame: Frame | None = self.frame
-        while frame is not None and variable not in frame.places:
-            frame = frame.captures
-        return self.run.statics.get(variable) if frame is None else frame.places[variable]
+        places = (frame.places.get(variable) or frame.copies.get(variable) for frame in enclosing(self.frame))
+        return next(filter(None, places), None) or self.run.statics.get(variable)
 
     @cached_property
     def in_scope(self) -> list[Named]:
         """Every short access path from a local, a member of `this` or a global; the shortest first."""
         variables = self.variables()
-        hidden = {variable.name for variable in variables}
+        hidden = set(self._locals())
         level = []
         for variable in (*variables, *(each for each in self.run.statics if self._is_visible(each, hidden))):
             if self.until and any(self._changes(write, variable) for write in variable.writes):
@@ -97,7 +104,7 @@ class Speller:
             elif isinstance(place := self._place_of(variable), Pointer) and place.region.space is not Space.SYMBOL:
                 level.append(self.named(variable.name, variable.type.plain, place))
         record, this = self.frame.function.record, self.frame.this
-        if record is not None and isinstance(this, Pointer):
+        if record is not None and isinstance(this, Pointer) and reaches_this(self.frame):
             members = self.members(Named("*this", record.type, ZERO, this))
             level += [each for each in members if each.text.partition("(")[0] not in hidden]
             level.append(Named("this", pointer_to(record.type), this))

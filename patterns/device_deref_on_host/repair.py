@@ -172,12 +172,14 @@ class _Mirror:
     def _replace_element(self, patch: Patch, element: nodes.Expr, name: str) -> None:
         written = exact(element.at)
         code = patch.scan(written.path).code
-        if (
-            code[written.end :].lstrip().startswith("->")
-            and isinstance(element, nodes.Index)
-            and element.index is None
-            and not element.at.text.startswith("*")
-        ):
+        is_arrow = isinstance(element, nodes.Index) and element.index is None and not element.at.text.startswith("*")
+        if is_arrow and not code[written.end :].lstrip().startswith("->"):
+            # The arrow is in a macro's body, so the macro must still get a pointer.
+            is_bracketed = (
+                element.at.view.text[element.at.end :].partition("->")[0].strip() or element.at.text[-1] == ")"
+            )
+            patch.replace(written, f"&{name}" if is_bracketed else f"(&{name})")
+        elif is_arrow:
             patch.replace(Range(written.path, written.start, code.index("->", written.end) + 2), f"{name}.")
         elif code[written.start - 1] + code[written.end] == "()" and not (
             code[: written.start - 1].rstrip()[-1:].isalnum() or code[written.start - 2] in "_>"
