@@ -28,6 +28,7 @@ from fixer.memory.events import Frame, Place, PointerCall, VirtualCall
 from fixer.memory.machine import Activation, Exit, Machine, is_composite, member_of
 from fixer.memory.state import gate_between, join, merge
 from fixer.memory.values import CLASS, UNKNOWN, Built, Code, Pointer, Value
+from fixer.symbolic.numbers import ONE, ZERO, Num, literal
 
 MAX_CALL_DEPTH = 60
 # After this many statements without a CUDA call, only functions in files that make such calls are entered.
@@ -35,6 +36,7 @@ IDLE_BUDGET = 1500
 # A run that meets many calls whose overload cannot be picked, as in template metaprograms, has little left to prove.
 UNRESOLVED_CALL_STEPS = 50
 MAX_VIRTUAL_TARGETS = 4
+MAX_CALLBACKS = 8
 
 
 def call(m: Machine, expression: nodes.Call) -> Value:
@@ -253,10 +255,41 @@ def call_indirect(m: Machine, expression: nodes.IndirectCall) -> Value:
         if (function.return_type.form is Form.REFERENCE) == expression.gives_reference:
             return result
         return UNKNOWN if expression.gives_reference else m.peek(result, function.return_type.plain)
+    _call_each(m, expression)
     m.escape(callee, expression, writes=False)
     library_calls.call_unknown(m, expression, None, expression.arguments)
     forget_globals(m, expression)
     return UNKNOWN
+
+
+def _call_each(m: Machine, expression: nodes.IndirectCall) -> None:
+    """`for (int i = 0; i < count; i++) hooks[i].run(...)` calls each function of a short table, in order."""
+    iteration = m.loops[-1] if m.loops and not m.on_device else None
+    if iteration is None or iteration.frame is not m.frame or iteration.is_repeat:
+        return
+    loop = iteration.loop
+    body = loop.body.statements if isinstance(loop.body, nodes.Block) else [loop.body]
+    if len(body) != 1 or not isinstance(body[0], nodes.Evaluate) or body[0].expression is not expression:
+        return
+    step, test = loop.step, loop.condition
+    counter = nodes.variable_of(step.target) if isinstance(step, nodes.Assign) and step.operator == "+" else None
+    if counter is None or not isinstance(step, nodes.Assign) or not isinstance(test, nodes.Binary):
+        return
+    counts_up = counter.initializer and counter.initializer.constant == ZERO and step.value.constant == ONE
+    is_tested = test.operator == "<" and nodes.variable_of(test.left) is counter
+    if not (counts_up and is_tested and loop.at.holds(counter.at) and len(counter.writes) == 1):
+        return
+    count, place = evaluation.value(m, test.right), variables.place_of(m, counter)
+    if not isinstance(count, Num) or count.value is None or count.value > MAX_CALLBACKS:
+        return
+    # The loop may pass here again, so the calls are seen but their effects stay unknown.
+    outer = m.state.copy()
+    for position in range(count.value):
+        m.poke(place, literal(position), counter.type)
+        if not isinstance(evaluation.value(m, expression.callee), Code):
+            break
+        call_indirect(m, expression)
+    m.state = outer
 
 
 def call_external(m: Machine, expression: nodes.ExternalCall) -> Value:

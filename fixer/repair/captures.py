@@ -38,4 +38,4 @@ def can_use(frame: Frame, variable: Variable) -> bool:
     at, block = frame.body.block.at, frame.captures.body.block
     loops = (each for each in nodes.ancestors(statement_holding(block, at) or block) if isinstance(each, nodes.Loop))
     made = min((each.at.start for each in loops), default=at.start)
-    return all(each.at.end <= made for each in (variable, *variable.writes))
+    return variable.at.end <= made and all(each.at.end <= made for each in variable.writes)

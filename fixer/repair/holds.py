@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+
+from msgspec.structs import replace
 
 from fixer.ir import nodes
 from fixer.memory.events import Run, Site
@@ -13,6 +15,9 @@ from fixer.repair.givens import Given
 from fixer.repair.host_memory import stage
 from fixer.repair.patch import NoFix, Patch, is_pack, is_packed
 from fixer.repair.plans import Plan, first_that_works
+from fixer.repair.sole_sources import sole_leaf, sole_sources
+from fixer.repair.source_twins import twin_at_source
+from fixer.repair.spelling import Speller
 from fixer.repair.twin_passing import return_twin, twin_for
 
 MAX_CALLERS = 12
@@ -87,10 +92,11 @@ def mend(run: Run, group: list[Given], shortcut: Callable[[Run, Root], Plan | No
     """`shortcut` may know a better repair than passing a twin or staging."""
     rest = []
     for given in group:
-        if given.is_shared:
-            return_twin(run, given.root, given.handover, patch)
-        elif plan := shortcut(run, given.root) or twin_for(run, given.root, given.handover):
+        near = None if given.is_shared else shortcut(run, given.root) or twin_for(run, given.root, given.handover)
+        if plan := near or twin_at_source(run, given.root):
             plan(patch)
+        elif given.is_shared:
+            return_twin(run, given.root, given.handover, patch)
         else:
             rest.append(given)
     if not rest:
@@ -101,4 +107,20 @@ def mend(run: Run, group: list[Given], shortcut: Callable[[Run, Root], Plan | No
     for places in zip(*([] if each.root.captured_by else _places(each.root) for each in rest), strict=False):
         if places[0].frame.depth < rest[0].handover.frame.depth:
             options.append([Given(each.root, place) for each, place in zip(rest, places, strict=True)])
+    if len(rest) == 1:
+        options += ([each] for each in _at_sources(run, rest[0].root))
     first_that_works(patch, [partial(stage, run, each) for each in options])
+
+
+def _at_sources(run: Run, root: Root) -> Iterator[Given]:
+    """Where a caller puts the pointer into the object that carries it."""
+    leaf = sole_leaf(root)
+    if leaf is None or leaf is root.tree:
+        return
+    for origin in sole_sources(run, root):
+        statement = root.use.site.statement_in(origin.frame)
+        if statement is not None and origin.frame is not root.use.site.frame:
+            # Of two values that a test picks from, only one is the host's.
+            named = Speller(run, origin.frame, statement, root.use.state).pointers_to(leaf.links[0].target)
+            if any(each.text == origin.expression.at.source for each in named):
+                yield Given(replace(root, tree=leaf), Handover(origin.frame, statement, origin.expression))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from itertools import combinations_with_replacement
 
+from fixer.ir import nodes
 from fixer.ir.types import Form
-from fixer.memory.events import Event, Launch
+from fixer.memory.events import Access, Event, Launch
 from fixer.memory.reach import Reached
 from fixer.memory.reaches import Reach, reach_of
 from fixer.repair.lengths import Length, Measurer
@@ -17,9 +18,16 @@ MAX_NUMBERS = 6
 
 
 def reached_length(measurer: Measurer, node: Reached, use: Event) -> Length | None:
-    """A number that goes to the kernel with the pointer, or a product of two, at which its accesses end."""
+    """A number that goes to the kernel with the pointer, or a product of two, at which its accesses end.
+
+    A kernel that only uses constant indices needs no such number.
+    """
     if not isinstance(use, Launch) or not all(link.target.at_start for link in node.links):
         return None
+    paths = [target.key for each in node.accesses for target in each.targets]
+    indices = [path[0] for path in paths if path and isinstance(path[0], int)]
+    if indices and len(indices) == len(paths) and all(map(_has_constant_index, node.accesses)):
+        return measurer.of_count(str(max(indices) + 1))
     reaches = [reach_of(each, use) for each in node.accesses if each in use.events]
     may_stop_early = any(loop.loop.leaves_early for each in node.accesses for loop in each.site.loops)
     if not reaches or None in reaches or len(reaches) < len(node.accesses) or may_stop_early:
@@ -39,6 +47,13 @@ def reached_length(measurer: Measurer, node: Reached, use: Event) -> Length | No
         if not count.is_literal and tested.issuperset(count.atoms()) and None not in verdicts and any(verdicts):
             return measurer.of_count(text)
     return None
+
+
+def _has_constant_index(access: Access) -> bool:
+    element = access.expression
+    if not isinstance(element, nodes.Index) or element.index is None or element.index.constant is None:
+        return False
+    return all(each.key == (element.index.constant.value,) for each in access.targets)
 
 
 def _ends_at(reach: Reach, size: Num) -> bool | None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from fixer.memory.events import Allocate, Copy, Event, Operand
-from fixer.memory.usage import between, points_into, usages
+from fixer.memory.events import Allocate, Copy, Event, Operand, Run, Site
+from fixer.memory.state import State
+from fixer.memory.usage import Usage, between, points_into, usages
 from fixer.memory.values import DEVICE_ONLY, PAGEABLE, Pointer, Region, Space
+from fixer.symbolic.numbers import ZERO
 
 _HOST = (*PAGEABLE, Space.PINNED)
 
@@ -37,7 +39,7 @@ def _partner(copy: Copy, pointer: Pointer) -> Twin | None:
 def _is_written(region: Region, since: Event, until: Event) -> bool:
     """A kernel's write to host memory is the fault itself, and does not count."""
     sound = (each for each in between(region, since, until) if not (each.by_device and region.space in PAGEABLE))
-    return any(each.writes and getattr(each.event, "certain", True) for each in sound)
+    return any(each.writes and _is_certain(each) for each in sound)
 
 
 def twin_of(pointer: Pointer, at: Event, reads: bool, writes: bool, must_be_current: bool = False) -> Twin | None:
@@ -79,6 +81,35 @@ def twin_of(pointer: Pointer, at: Event, reads: bool, writes: bool, must_be_curr
     return next(iter((idle or untouched or unchanged)[-1:]), None)
 
 
+def vector_twin_of(run: Run, host: Region, at: Event, state: State) -> tuple[Pointer, Site] | None:
+    """The one Thrust device vector that was built from the host memory, if neither has changed since."""
+    found = []
+    for made in run.of(Allocate):
+        device = made.region
+        is_vector = device.container is not None and device.space is Space.DEVICE and _exists_at(device, at)
+        if (
+            not is_vector
+            or state.extent_of(device) != state.extent_of(host)
+            or device.type.key != host.type.element.key
+        ):
+            continue
+        own = [each for region in (host, device) for each in usages(region) if _is_part_of(each.event, made)]
+        later = (each for region in (host, device) for each in between(region, made, at) if each not in own)
+        is_copy = any(each.reads and each.event in host.history for each in own)
+        # Thrust's algorithms count as calls that may write.
+        if is_copy and not any(each.writes and (each.event in device.history or _is_certain(each)) for each in later):
+            found.append((Pointer(device, (ZERO,)), made.site))
+    return found[0] if len(found) == 1 else None
+
+
+def _is_part_of(event: Event, made: Allocate) -> bool:
+    return event.site.frame is made.site.frame and made.expression.at.holds(event.expression.at)
+
+
+def _is_certain(usage: Usage) -> bool:
+    return getattr(usage.event, "certain", True)
+
+
 def _same(twin: Twin, others: list[Twin]) -> bool:
     return any(each.pointer.region is twin.pointer.region for each in others)
 
@@ -94,6 +125,6 @@ def is_copied_back(region: Region, at: Event) -> bool:
         if usage.tick > at.site.tick and usage.event.site.statement_in(at.site.frame) is not at.site.statement:
             if usage.writes and isinstance(usage.event, Copy):
                 return True
-            if usage.reads and getattr(usage.event, "certain", True):
+            if usage.reads and _is_certain(usage):
                 return False
     return True

@@ -126,7 +126,11 @@ def _placed(access: Access) -> Group:
         address = nodes.uncast(given)
         slot = address.operand if isinstance(address, nodes.Address) and access.size is not None else None
         knows = any(not each.by_host_code and each.event.site.statement_in(callee) for each in usages(region))
-        if knows or ("cuda" in callee.body.block.at.text and slot is None):
+        # The other callbacks of a table may need the device pointer.
+        is_in_table = isinstance(callee.call, nodes.IndirectCall) and any(
+            isinstance(each, nodes.Index) and each.index for each in nodes.walk(callee.call.callee)
+        )
+        if knows or is_in_table or ("cuda" in callee.body.block.at.text and slot is None):
             break
         window = Window.at(outer.frame, outer.statement)
         if isinstance(slot, nodes.Member):

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from fixer.ir import nodes
 from fixer.ir.functions import Body
-from fixer.ir.types import Form, Type
+from fixer.ir.types import Form
 from fixer.memory import cells
 from fixer.memory.events import Access, Allocate, Copy, Launch, Release, Run
 from fixer.memory.usage import usages
-from fixer.memory.values import Pointer
+from fixer.memory.values import Pointer, Space
 from fixer.repair import naming
 from fixer.repair.givens import has_effects
 from fixer.repair.lengths import Measurer
@@ -18,26 +18,29 @@ from fixer.repair.patch import NoFix, Patch, exact, source
 from fixer.repair.plans import first_that_works
 from fixer.repair.spelling import Speller
 from fixer.repair.spots import spot_of
-from fixer.repair.transfers import Lines, Transfers, declaration
+from fixer.repair.transfers import Transfers, declaration
 from fixer.repair.twins import twin_of
 from fixer.rewrite import expressions
 from fixer.source.file import Range
 from fixer.symbolic.numbers import ZERO
 
+from .fetching import include_runtime, require_plain, wait_for_launches
 from .mirrors import Group, Touch, is_accessor
+from .views import plans_in_callers
 
 
 def repair(run: Run, group: Group, patch: Patch) -> None:
     pointers = {each.pointer for each in group.touches}
     own = {(each.expression, each.writes, each.size) for each in group.accesses}
-    sound = (each for each in run.of(Access) if each.certain and each.state is None)
-    alike = (each for each in sound if (each.expression, each.writes, each.size) in own)
+    sound = (each for each in run.of(Access) if each.certain and each.state is None and not _is_lost(each))
+    alike = [each for each in sound if (each.expression, each.writes, each.size) in own]
     is_shared = any(group.window.covers(statement) for each in alike for _, statement in each.site.chain())
     is_range = all(_loop_over(each) for each in group.touches)
-    if is_shared or not (is_range or all(each.type.is_address or is_accessor(each) for each in pointers)):
-        raise NoFix("the same code also runs on host memory; copy the data to the host before it is called")
     if any(each.is_captured for each in run.of(Launch)):
         patch.doubt = "the program captures a graph, where a blocking copy is not allowed"
+    if is_shared or not (is_range or all(each.type.is_address or is_accessor(each) for each in pointers)):
+        first_that_works(patch, [*plans_in_callers(run, group.accesses[0], alike), _refuse], explains=-1)
+        return
     mirror = _Mirror(run, group)
     if is_range:
         mirror.whole_range(patch)
@@ -46,6 +49,15 @@ def repair(run: Run, group: Group, patch: Patch) -> None:
     first_that_works(
         patch, [mirror.poll, mirror.one_element] if any(map(is_accessor, pointers)) else plans, explains=-1
     )
+
+
+def _is_lost(access: Access) -> bool:
+    """A loop's second pass may have lost track of the pointer, which says nothing about its side."""
+    return access.site.is_repeat and access.targets[0].region.space is Space.UNKNOWN
+
+
+def _refuse(patch: Patch) -> None:
+    raise NoFix("the same code also runs on host memory; copy the data to the host before it is called")
 
 
 class _Mirror:
@@ -62,35 +74,8 @@ class _Mirror:
         self.writes = any(each.writes for each in group.accesses)
 
     def _transfers(self, patch: Patch) -> Transfers:
-        self._include_runtime(patch)
+        include_runtime(patch, self.window.first)
         return Transfers(patch, self.window.first)
-
-    def _include_runtime(self, patch: Patch) -> None:
-        spot = self.window.first
-        if not spot.written.path.endswith(".cu") and not any(
-            "cuda" in name for each in spot.body.scope.inclusion.unit.files.values() for _, name, _ in each.includes
-        ):
-            patch.need_include(spot.written.path, "<cuda_runtime.h>")
-
-    def _wait(self, transfers: Transfers) -> Lines:
-        """A blocking copy does not wait for a non-blocking stream."""
-        launches = [
-            each
-            for each in self.group.region.history
-            if isinstance(each, Launch) and each.site.tick < self.first.site.tick
-        ]
-        stream = launches[-1].stream if launches else None
-        is_ordered = (
-            stream is None or stream.value == ZERO or (stream.region is not None and stream.region.type.key == "stream")
-        )
-        text = self.window.first.body.block.at.text[
-            : self.window.first.statement.at.start - self.window.first.body.block.at.start
-        ]
-        return (
-            []
-            if is_ordered or "Synchronize" in text.rpartition("<<<")[2]
-            else [transfers.call("cudaDeviceSynchronize")]
-        )
 
     def _is_blank(self) -> bool:
         """Whether nothing has been put there yet, so that there is nothing to fetch."""
@@ -116,7 +101,7 @@ class _Mirror:
             arguments = [source(each.at) for each in call.arguments] + [kind] * (call.name == "memcpy")
             name = "cuda" + call.name.capitalize()
             patch.title = f"Use {name}"
-            self._include_runtime(patch)
+            include_runtime(patch, self.window.first)
             patch.replace_statement(spot, Transfers(patch, spot).call(name, *arguments))
 
     def use_twin(self, patch: Patch) -> None:
@@ -190,7 +175,7 @@ class _Mirror:
 
     def _declare(self, patch: Patch, element: nodes.Expr) -> tuple[str, str, str]:
         """A variable for the element: its declaration, its name, and the element's address."""
-        _require_plain(element.type)
+        require_plain(element.type)
         address, is_call = source(self.pointer.at), is_accessor(element)
         name = naming.host_name(patch, self.window.first, address.partition("[")[0] if is_call else address, "value")
         if is_call:
@@ -265,7 +250,13 @@ class _Mirror:
         else:
             patch.before(
                 self.window.first,
-                "\n".join([f"{declared};", *self._wait(transfers), transfers.download(f"&{name}", address, size)]),
+                "\n".join(
+                    [
+                        f"{declared};",
+                        *wait_for_launches(transfers, self.first),
+                        transfers.download(f"&{name}", address, size),
+                    ]
+                ),
                 declares=True,
             )
         for touch in self.group.touches:
@@ -293,13 +284,13 @@ class _Mirror:
         element, text = loop.item.type.plain.with_const(False), source(self.pointer.at)
         if len(self.group.touches) > 1 or element.key != self.group.region.type.element.key or element.key == "bool":
             raise NoFix("copy the range to the host ahead of the loop")
-        _require_plain(element)
+        require_plain(element)
         transfers, name = self._transfers(patch), naming.host_name(patch, self.window.first, text)
         begin, end = (expressions.member(text, each) for each in ("begin()", "end()"))
         declared, address, _ = transfers.host_array(self.speller.type(element), name, f"{end} - {begin}")
         size = expressions.product(f"{name}.size()", f"sizeof({self.speller.type(element)})")
         patch.title = "Loop over a host copy"
-        fetch = [declared, *self._wait(transfers), transfers.download(address, begin, size)]
+        fetch = [declared, *wait_for_launches(transfers, self.first), transfers.download(address, begin, size)]
         patch.before(self.window.first, "\n".join(fetch), declares=True)
         patch.replace(self.pointer.at, name)
         if loop.item.type.form is Form.REFERENCE and not loop.item.type.plain.const:
@@ -308,7 +299,7 @@ class _Mirror:
     def whole_array(self, patch: Patch) -> None:
         self._require_quiet()
         element, text = self.pointer.type.pointee.with_const(False), source(self.pointer.at)
-        _require_plain(element)
+        require_plain(element)
         if not self.window.keeps(self.pointer) or not self._starts_allocation():
             raise NoFix(f"`{text}` does not stay at the start of its allocation; copy the data to the host first")
         measurer = Measurer(self.speller, text, element)
@@ -322,7 +313,11 @@ class _Mirror:
             declared, address, release = declaration(self.speller, element, name) + ";", f"&{name}", list[str]()
         else:
             declared, address, release = transfers.host_array(self.speller.type(element), name, length.count)
-        fetch = [] if self._is_blank() else [*self._wait(transfers), transfers.download(address, text, length.size)]
+        fetch = (
+            []
+            if self._is_blank()
+            else [*wait_for_launches(transfers, self.first), transfers.download(address, text, length.size)]
+        )
         patch.before(self.window.first, "\n".join([declared, *fetch]), declares=True)
         self._redirect(patch, address)
         after = [transfers.upload(text, address, length.size)] * self.writes + release
@@ -375,14 +370,3 @@ def _is_conditional(group: Group) -> bool:
         word in group.window.first.statement.at.text.partition(group.touches[0].pointer.at.text)[0]
         for word in ("&&", "||", "?")
     )
-
-
-def _require_plain(type_: Type) -> None:
-    record = type_.element.record
-    if type_.form is Form.VOID:
-        raise NoFix("the pointer has no element type")
-    if record is not None:
-        constructors = record.methods(record.name)
-        has_default = not constructors or any(not each.parameter_types for each in constructors)
-        if record.is_polymorphic or (record.destructor and record.destructor.is_user_written) or not has_default:
-            raise NoFix(f"a host `{record.name}` cannot be made from bytes; copy the members that are needed")

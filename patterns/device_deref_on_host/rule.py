@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from fixer.ir import nodes
+from fixer.ir.types import Form
 from fixer.memory.events import Access, Run
 from fixer.memory.values import DEVICE_ONLY, Region
 from fixer.rules import wording
@@ -17,14 +18,29 @@ if TYPE_CHECKING:
 
     from .mirrors import Group
 
+_UNWRAPS = ("raw_pointer_cast", ".data().get()")
 
-def is_faulty(access: Access) -> bool:
-    """A Thrust vector's elements may be touched from the host: its references copy."""
+
+def is_faulty(run: Run, access: Access) -> bool:
     regions = [each.region for each in access.targets]
-    is_on_device = all(each.space in DEVICE_ONLY and each.container is None for each in regions)
+    is_on_device = all(each.space in DEVICE_ONLY for each in regions)
+    if any(each.container is not None for each in regions) and not _is_raw(run, access):
+        return False
     # A kernel that is called like a function does not run on the host; the call fails.
     in_kernel = any(frame.function.is_kernel for frame, _ in access.site.chain())
     return is_on_device and not in_kernel and not _has_device_alternative(access)
+
+
+def _is_raw(run: Run, access: Access) -> bool:
+    """A Thrust vector's elements may be touched through its own pointers and references, which copy."""
+    used = access.expression
+    while isinstance(used, nodes.Member):
+        used = used.object
+    pointer = used.base if isinstance(used, nodes.Index) else used
+    element = pointer.type.pointee
+    if pointer.type.form is not Form.POINTER or not (element.is_arithmetic or element.record):
+        return False
+    return any(mark in frame.body.declaration.at.text for frame in run.frames for mark in _UNWRAPS)
 
 
 def _has_device_alternative(access: Access) -> bool:
@@ -42,7 +58,7 @@ def _has_device_alternative(access: Access) -> bool:
 
 
 def _judge(run: Run) -> Iterator[Fault]:
-    faulty = [each for each in run.of(Access) if each.state is not None and is_faulty(each)]
+    faulty = [each for each in run.of(Access) if each.state is not None and is_faulty(run, each)]
     if not faulty:
         return
     from .mirrors import groups_of
