@@ -16,7 +16,7 @@ from fixer.repair.patch import Patch
 from fixer.repair.plans import Plan
 from fixer.repair.sole_sources import sole_leaf, sole_sources
 from fixer.repair.spelling import Named, Speller
-from fixer.repair.spots import common_frame, spot_of
+from fixer.repair.spots import common_frame, spot_in, spot_of
 from fixer.repair.twins import twin_of, vector_twin_of
 from fixer.rewrite import expressions
 from fixer.symbolic.numbers import Num
@@ -82,8 +82,13 @@ def _is_named(speller: Speller, expression: Expr, pointer: Pointer) -> bool:
 def _precedes(first: Site, second: Site) -> bool:
     frame = common_frame(first, second)
     one, other = first.statement_in(frame), second.statement_in(frame)
+    if one is None or other is None or one is other:
+        return False
+    around = nodes.ancestors(spot_in(frame, one).statement)
+    branches = (each for each in around if isinstance(each.parent, (nodes.If, nodes.Switch)))
+    is_on_the_way = all(each.at.holds(other.at) for each in branches)
     # A constructor's initialisers count as its whole body.
-    return bool(one and other and one is not other and (one.at.end <= other.at.start or one is frame.body.block))
+    return one is frame.body.block or (is_on_the_way and one.at.end <= other.at.start)
 
 
 def _device_name(speller: Speller, origin: Origin, site: Site, device: Pointer) -> str | None:
@@ -114,5 +119,7 @@ def _as_pointer(speller: Speller, named: Named, device: Pointer, origin: Origin)
         if fits and (may_be_const or not (named.type.const or in_const)):
             return f"thrust::raw_pointer_cast({expressions.member(named.text, 'data()')})"
     is_pointer = named.type.form is Form.POINTER or named.text.endswith("get()")
-    is_twin = is_pointer and any(each is named for each in speller.pointers_to(device))
+    # It may be null at the launch, on paths that pass neither the copy nor the origin.
+    targets = [(each.region, each.path) for each in speller.state.targets(named.value)]
+    is_twin = is_pointer and targets == [(device.region, device.path)]
     return named.text if is_twin and (may_be_const or not held.const) else None
