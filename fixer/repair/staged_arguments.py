@@ -100,6 +100,11 @@ def _uses_in_lambda(root: Root, base: Expr) -> list[Expr]:
         return [base]
     if not root.captured_by.function.declaration.at.text.replace(" ", "").startswith("[=]"):
         raise NoFix("the lambda names what it captures; capture a device copy")
+    function, maker = root.captured_by.function, root.captured_by.captures
+    variables = maker.body.variables if maker and "host" in function.spaces else []
+    holders = (each for each in variables if each.initializer and each.initializer.at.holds(base.at))
+    if any(len(each.uses) > 1 for each in holders):
+        raise NoFix("the host may call the lambda too; give the device one of its own")
     return [each for each in variable.uses if root.captured_by.body.block.at.holds(each.at)]
 
 

@@ -223,6 +223,9 @@ class _Flattener:
                 known.append((variable.name, widths.number_in(self.run, launch, frame, variable.uses[0])))
         yield from (text for text, value in known if value == length)
         if (pitch := operands_of(length, "/")) and (size := speller.try_number(pitch[1])):
+            if frame.function.record is not None and frame.function.record.arguments:
+                # The element's type may be the class's parameter, which another instantiation binds otherwise.
+                size = f"sizeof({expressions.dereferenced(source(near.at))})"
             yield from (expressions.binary(text, "/", size) for text, value in known if value == pitch[0])
         yield from (text for text, values in self.added.get(_home(frame), {}).items() if values.get(frame) == length)
         if length.value is not None and not length.is_literal:
