@@ -64,7 +64,11 @@ def one_too_many(launch: Launch, overruns: Sequence[Overrun]) -> list[Compared]:
     for test in guards_of(launch, overruns):
         operator = getattr(test.expression, "operator", "")
         index, length = (test.left, test.right) if operator in ("<=", ">") else (test.right, test.left)
-        if all(each.kind is not Kind.COUNTER for each in length.free - {each.counter for each in launch.site.loops}):
+        # A test such as `0 < i` keeps out other threads than the one at the end.
+        is_edge = any(each.value_of(index) == each.value_of(length) for each in overruns)
+        if is_edge and all(
+            each.kind is not Kind.COUNTER for each in length.free - {each.counter for each in launch.site.loops}
+        ):
             strict[test] = less(index, length)
     if not strict or not is_cured(overruns, list(strict.values())):
         return []

@@ -85,6 +85,8 @@ class AccessGuards:
             self.patch.doubt = "the access is to a neighbour that does not exist, and is now left out"
         if not self.needs_all_threads and self._is_read_by_a_loop(overrun):
             self.patch.doubt = "no thread is surplus here, so the loop's bound or the index may be what is wrong"
+        if self._is_moved(index):
+            self.patch.doubt = "the index is changed after it is computed, and that may be what is wrong"
         if len(axes_of(self.launch, reach.start)) == 1:
             return (_Limit(source(index.at), self.lengths.spell([length], statement, overrun)),)
         speller = KernelSpeller(self.lengths.run, self.launch, statement)
@@ -98,6 +100,13 @@ class AccessGuards:
                     column = " + ".join(source(each.at) for each in terms if each is not term)
                     return _Limit(source(row.at), height), _Limit(column, source(width.at))
         raise refusal
+
+    def _is_moved(self, index: Expr) -> bool:
+        """Whether a variable in it is stepped outside any loop, as by `row += 1`."""
+        loops = [each.at for each in nodes.walk(self.frame.body.block) if isinstance(each, nodes.Loop)]
+        writes = (write for each in nodes.walk(index) if isinstance(each, nodes.Name) for write in each.variable.writes)
+        steps = (each for each in writes if isinstance(each, Assign) and each.operator and each.value.constant)
+        return any(not any(loop.holds(each.at) for loop in loops) for each in steps)
 
     def _is_read_by_a_loop(self, overrun: Overrun) -> bool:
         """Whether threads that have passed a test of their own index read too far in an inner loop."""
@@ -146,9 +155,9 @@ class AccessGuards:
 
     def _neutralise(self, statement: Statement, loads: dict[Access, tuple[_Limit, ...]]) -> None:
         """Surplus threads take a value that does not change what the block works out."""
-        target, value = _assignment(statement, next(iter(loads)).expression)
-        if any(each.site.frame is not self.frame for each in loads):
-            raise NoFix("a function that the kernel calls reads past the end; give it the length")
+        first = next(iter(loads))
+        calls = (frame.call for frame, _ in first.site.chain() if frame.caller is self.frame)
+        target, value = _assignment(statement, next(calls, None) or first.expression)
         name = re.escape(target)
         combined = "\n".join(each for each in self.code.split(";") if re.search(rf"\b{name}\b", each))
         # A value that is only passed on is combined under another name.
@@ -160,9 +169,11 @@ class AccessGuards:
         if (compares and adds) or (tested and not compares and "Reduce" not in combined):
             self.patch.doubt = "check that the value which surplus threads now take leaves the result as it is"
         is_one = len(set(loads.values())) == 1 and value.type.is_arithmetic and not is_collective(statement)
-        if is_one and not compares and not self._reads_more(loads):
+        if is_one and not compares and not self._reads_more(loads) and not self._calls_a_writer(statement):
             self._choose(value, next(iter(loads.values())), multiplies, is_whole=True)
             return
+        if any(each.site.frame is not self.frame for each in loads):
+            raise NoFix("a function that the kernel calls reads past the end; give it the length")
         for access, limits in loads.items():
             if compares or not access.expression.type.is_arithmetic:
                 self._clamp(access.expression, limits)
@@ -170,6 +181,10 @@ class AccessGuards:
                     self.patch.doubt = "surplus threads now read the last element again; check that it is not counted"
             else:
                 self._choose(access.expression, limits, multiplies, is_whole=access.expression is value)
+
+    def _calls_a_writer(self, statement: Statement) -> bool:
+        inside = (each for each in self.launch.accesses if each.site.frame is not self.frame)
+        return any(each.writes and each.site.statement_in(self.frame) is statement for each in inside)
 
     def _choose(self, value: Expr, limits: tuple[_Limit, ...], multiplies: bool, is_whole: bool) -> None:
         ending = "" if value.type.form is not Form.FLOAT else ".0f" if value.type.size == 4 else ".0"
