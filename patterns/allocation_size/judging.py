@@ -183,6 +183,8 @@ class Judge:
             candidates = list(corrections(self.model, sized, element))
         for each in candidates:
             is_part = each.slip is Slip.ELEMENT and element.record and each.size == self.model.size_of(element)
+            if _takes_low_bytes(sized, each, rooms):
+                continue
             if is_part and not (target and is_only_write(sized, target.region)):
                 continue
             grows = exceeds(each.size, sized.size) or (each.slip is Slip.HANDLE and sized.size.value is None)
@@ -311,3 +313,12 @@ def _is_alike(allocation: Sized, transfer: Sized) -> bool:
 def _holds_address(element: Type) -> bool:
     is_opaque = element.form is Form.LIBRARY and not element.size
     return element.form is Form.POINTER or element.alias == "CUdeviceptr" or is_opaque
+
+
+def _takes_low_bytes(sized: Sized, correction: Correction, rooms: list[Num]) -> bool:
+    """A narrower integer is read from an array into a variable that was cleared for it."""
+    variable = sized.sides[0].region.variable if sized.sides[0] else None
+    if variable is None or variable.type.form is not Form.INTEGER or variable.initializer is None:
+        return False
+    is_from_array = any(exceeds(each, correction.size) for each in rooms)
+    return correction.slip is Slip.ELEMENT and variable.initializer.constant == ZERO and is_from_array

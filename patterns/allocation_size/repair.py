@@ -200,6 +200,11 @@ class Mender:
         divided = any(_is_divided(use) for each in trail if each.holder for use in each.holder.uses)
         if not self._is_private(link) or factor.at.written is None or divided:
             return False
+        is_right_elsewhere = any(None in needs for each, needs in self.needs.items() if each.at == factor.at)
+        if is_right_elsewhere and correction.slip is Slip.TWICE:
+            return False
+        if is_right_elsewhere and not (correction.element.alias_scope or _generic_pointer(correction.element, link)):
+            raise NoFix("the size is right for other arguments of the template; measure the buffer's own element type")
         link = Origin(factor, link.frame, next((each.holder for each in reversed(trail) if each.holder), None))
         if correction.slip is Slip.TWICE:
             product = nodes.uncast(trail[-2].expression) if trail[-1].is_operand else None
@@ -228,12 +233,18 @@ class Mender:
     def _mend_count(self, sized: Sized, correction: Correction) -> bool:
         """A helper that other callers use rightly multiplies by the element size, so this caller's count is wrong."""
         start = _start(sized)
-        is_private = any(map(self._is_private, origins.chain(self.run, start)))
+        right = {each.at for each, needs in self.needs.items() if None in needs}
+        chain = origins.chain(self.run, start)
+        is_private = any(self._is_private(each) and nodes.uncast(each.expression).at not in right for each in chain)
         # A buffer class knows nothing but the count that it is given.
         is_generic = start.frame.function.is_constructor and bool(start.frame.body.scope.bindings)
         if (is_private and not is_generic) or correction.element is None:
             return False
-        links = filter(self._is_private, _count_chain(self.run, sized))
+        links = (
+            each
+            for each in _count_chain(self.run, sized)
+            if self._is_private(each) and nodes.uncast(each.expression).at not in right
+        )
         link = next((each for each in links if each.is_argument or not is_generic), None)
         count = correction.size.exact_quotient(self.run.model.size_of(correction.element))
         if link is None or not link.is_argument or link.statement is None or count is None or sized.state is None:

@@ -106,6 +106,10 @@ def _misreads(run: Run, fill: Fill) -> Usage | None:
     is_decimal = re.fullmatch(r"-?\s*[1-9]\d*", written.at.text.strip("() ")) is not None
     if value is None or value not in _BYTE or value in _IDIOMS or not is_decimal or not later or not later[0].reads:
         return None
+    first = next(each for each in usages(region) if each.tick > fill.site.tick)
+    if first.writes and first != later[0]:
+        # A library may overwrite it, and then it only marks what was not written.
+        return None
     pattern = bytes([value & 255] * 4)
     code = fill.expression.at.view.text
     if pattern.hex().lstrip("0") in code.lower() or str(int.from_bytes(pattern, "big")) in code:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from fixer.ir import nodes
 from fixer.memory import origins
@@ -20,7 +21,7 @@ from .shapes import AXES, Flaw, Misshape, Shortfall, axis_origin
 
 def shortfalls_of(run: Run, launch: Launch) -> Misshape | None:
     shortfalls = [each for axis in range(3) if (each := _shortfall(run, launch, axis))]
-    if not shortfalls:
+    if not shortfalls or _is_warm_up(run, launch):
         return None
     first = shortfalls[0]
     if first.covered == 0 or all(each.is_truncated for each in shortfalls):
@@ -30,6 +31,15 @@ def shortfalls_of(run: Run, launch: Launch) -> Misshape | None:
     else:
         flaw = Flaw.MIXED_AXES if _has_mixed_axes(launch, first) else Flaw.TOO_FEW_BLOCKS
     return Misshape(flaw, launch, first.scenario, shortfalls)
+
+
+def _is_warm_up(run: Run, launch: Launch) -> bool:
+    """Whether what it works on in place is uploaded afresh for the next launch, with nothing fetched."""
+    later = (each for each in run.events if each.site.tick > launch.site.tick)
+    copies = [each for each in takewhile(lambda each: type(each) is not Launch, later) if type(each) is Copy]
+    written = {each.targets[0].region for each in launch.accesses if each.writes}
+    is_uploaded = any(each.to_device and each.destination.region in written for each in copies)
+    return is_uploaded and not launch.site.loops and not any(each.from_device is not False for each in copies)
 
 
 def _uses_block_index(launch: Launch, axis: int) -> bool:
