@@ -139,6 +139,20 @@ def _store_every(cells: Cells, path: Path, key: Key, value: Value, weak: bool) -
     return changed
 
 
+def unsweep(state: State, before: State) -> None:
+    """Between two passes of a loop that replaces each pointer of an array, an element holds the old or the new one."""
+    for region, old in before.cells.items():
+        cells = state.cells.get(region, old)
+        if cells is old:
+            continue
+        for key, new in cells.items():
+            if type(new) is Element and type(new.value) is Pointer and old.get(key, new) is not new:
+                earlier = old[key]
+                earlier = earlier.stand_in if type(earlier) is Element else earlier
+                if type(earlier) is Pointer and earlier.region is not new.value.region:
+                    state.cells[region] = {**state.cells[region], key: join(None, earlier, new.stand_in)}
+
+
 def _store_aggregate(state: State, place: Pointer, value: Aggregate, weak: bool) -> None:
     key, cells = place.key, state.cells_of(place.region)
     weak = weak or not _sweeps(place.path)

@@ -283,6 +283,7 @@ class _Summary:
             matters = self.trips is not None and any(_steps_evenly(old, new) for _, _, old, new in changes)
         first = m.state.copy()
         if matters and not m.on_device and m.steps < m.budget and len(m.loops) < MAX_REPEAT_DEPTH:
+            cells.unsweep(m.state, before)
             self._pass(is_repeat=True)
             if m.state.dead:
                 m.state = first

@@ -123,7 +123,9 @@ def _is_stray(run: Run, call: Copy | Fill, operand: Operand, other: Type) -> boo
         return not any(each.key == holder.type.key for each in measured) or element.form is Form.POINTER
     if any(each.key == holder.type.key for each in measured):
         return False
-    if isinstance(holder, nodes.Index) and (holder.index is None or holder.index.constant == ZERO):
+    if isinstance(holder, nodes.Index) and (
+        holder.index is None or holder.index.constant == ZERO or _is_slab(call, operand, element)
+    ):
         return False
     if other.form is Form.POINTER and element.form is not Form.POINTER and _other_is_sound(run, call, operand):
         return False
@@ -133,6 +135,12 @@ def _is_stray(run: Run, call: Copy | Fill, operand: Operand, other: Type) -> boo
     if is_small or isinstance(holder, nodes.Index):
         return False
     return other.key == element.key != "void" or (isinstance(holder, nodes.Name) and bool(size and size.value))
+
+
+def _is_slab(call: Copy | Fill, operand: Operand, element: Type) -> bool:
+    """Whether the table's allocation has room for the elements too, which then follow its last pointer."""
+    extents = (call.state.extent_of(each.region) for each in operand.targets)
+    return any(each.element.key == element.key for extent in extents for each in measured_types(extent))
 
 
 def _other_is_sound(run: Run, call: Copy | Fill, operand: Operand) -> bool:
