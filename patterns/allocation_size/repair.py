@@ -331,9 +331,12 @@ def _generic_pointer(element: Type, link: Origin) -> nodes.Variable | None:
         return None
     visible = (each for each in body.variables if each.at.end <= link.expression.at.start < each.scope_end)
     pointers = (each for each in visible if each.type.form is Form.POINTER and each.type.pointee.key == element.key)
-    return next(
-        (each for each in pointers if re.search(r"\b(?:typename|auto|decltype)\b", each.declaration.text)), None
-    )
+    for each in pointers:
+        # A variable declared with `auto` has no type yet in its own initialiser.
+        words = "typename|decltype" if each.declaration.holds(link.expression.at) else "typename|decltype|auto"
+        if re.search(rf"\b(?:{words})\b", each.declaration.text.partition("=")[0]):
+            return each
+    return None
 
 
 def _count_chain(run: Run, sized: Sized) -> list[Origin]:
