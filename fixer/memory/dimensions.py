@@ -49,6 +49,9 @@ class Coverage(Struct):
 def coverage_of(blocks: Num | None) -> Coverage | None:
     if blocks is None:
         return None
+    floored = operands_of(blocks, "max") or ()
+    if ONE in floored:
+        return coverage_of(floored[floored[0] == ONE])
     operations = [each for each in blocks.atoms() if isinstance(each, Operation)]
     whole = operands_of(blocks, "/")
     if whole is not None:

@@ -14,7 +14,7 @@ from fixer.rules.catalog import wants_advice
 from fixer.rules.rule import Fault, ParsedFile, Phase, Rule
 from fixer.rules.wording import calls_to, quoted
 from fixer.symbolic.numbers import Kind, Num
-from fixer.symbolic.operations import evaluate
+from fixer.symbolic.operations import evaluate, operands_of
 
 if TYPE_CHECKING:
     from fixer.repair.patch import Patch
@@ -83,7 +83,8 @@ def _sizes(event: Event) -> Iterator[Num]:
 
 def _is_part(value: Num, size: Num) -> bool:
     if (size.value or 0) < (value.value or 0):
-        return False
+        dividend = operands_of(size, "/")
+        return dividend is not None and _is_part(value, dividend[0])
     if value.is_literal or size.is_literal:
         return bool(value.value) and (size.value or 1) % (value.value or 1) == 0
     return size.exact_quotient(value) is not None
