@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 
 from msgspec import Struct
@@ -38,7 +39,12 @@ class Origin(Struct, eq=False):
 def statement_holding(block: Statement, at: Span) -> Statement | None:
     if not block.at.holds(at):
         return None
-    inner = (statement_holding(each, at) for each in nodes.children(block) if isinstance(each, Statement))
+    if isinstance(block, nodes.Block):
+        first = bisect_left(block.statements, at.end, key=lambda each: each.at.end)
+        parts = block.statements[first : first + 1]
+    else:
+        parts = [each for each in nodes.children(block) if isinstance(each, Statement)]
+    inner = (statement_holding(each, at) for each in parts)
     return next(filter(None, inner), block)
 
 
