@@ -301,8 +301,9 @@ def _may_exceed(end: Num, extent: Num) -> bool:
 
 def clears_at_birth(transfer: Sized, allocation: Sized) -> bool:
     """A helper that zeroes whatever it allocates does not vouch for the size that it was given."""
-    frame = allocation.event.site.frame
-    return isinstance(transfer.event, Fill) and transfer.event.site.frame is frame and frame.caller is not None
+    frame = transfer.event.site.frame
+    allocates = any(each is frame for each, _ in allocation.event.site.chain())
+    return isinstance(transfer.event, Fill) and allocates and frame.caller is not None
 
 
 def _is_alike(allocation: Sized, transfer: Sized) -> bool:
