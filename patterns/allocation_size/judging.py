@@ -302,7 +302,7 @@ def _may_exceed(end: Num, extent: Num) -> bool:
 def clears_at_birth(transfer: Sized, allocation: Sized) -> bool:
     """A helper that zeroes whatever it allocates does not vouch for the size that it was given."""
     frame = transfer.event.site.frame
-    allocates = any(each is frame for each, _ in allocation.event.site.chain())
+    allocates = allocation.event.site.statement_in(frame) is not None
     return isinstance(transfer.event, Fill) and allocates and frame.caller is not None
 
 

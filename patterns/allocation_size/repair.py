@@ -22,6 +22,7 @@ from fixer.rewrite import expressions
 from fixer.source.file import Range
 from fixer.symbolic.numbers import Num
 from fixer.symbolic.operations import same_value
+from fixer.syntax.view import Span
 
 from .judging import Mistake, clears_at_birth
 from .sizes import Correction, Sized, Slip, corrections
@@ -200,7 +201,7 @@ class Mender:
         divided = any(_is_divided(use) for each in trail if each.holder for use in each.holder.uses)
         if not self._is_private(link) or factor.at.written is None or divided:
             return False
-        is_right_elsewhere = any(None in needs for each, needs in self.needs.items() if each.at == factor.at)
+        is_right_elsewhere = factor.at in self._right_somewhere()
         if is_right_elsewhere and correction.slip is Slip.TWICE:
             return False
         if is_right_elsewhere and not (correction.element.alias_scope or _generic_pointer(correction.element, link)):
@@ -230,21 +231,24 @@ class Mender:
             return False
         return True
 
+    def _right_somewhere(self) -> set[Span]:
+        """The text that some call or some instance of a template needs as it is."""
+        return {each.at for each, needs in self.needs.items() if None in needs}
+
     def _mend_count(self, sized: Sized, correction: Correction) -> bool:
         """A helper that other callers use rightly multiplies by the element size, so this caller's count is wrong."""
         start = _start(sized)
-        right = {each.at for each, needs in self.needs.items() if None in needs}
-        chain = origins.chain(self.run, start)
-        is_private = any(self._is_private(each) and nodes.uncast(each.expression).at not in right for each in chain)
+        right = self._right_somewhere()
+
+        def may_change(link: Origin) -> bool:
+            return self._is_private(link) and nodes.uncast(link.expression).at not in right
+
+        is_private = any(map(may_change, origins.chain(self.run, start)))
         # A buffer class knows nothing but the count that it is given.
         is_generic = start.frame.function.is_constructor and bool(start.frame.body.scope.bindings)
         if (is_private and not is_generic) or correction.element is None:
             return False
-        links = (
-            each
-            for each in _count_chain(self.run, sized)
-            if self._is_private(each) and nodes.uncast(each.expression).at not in right
-        )
+        links = filter(may_change, _count_chain(self.run, sized))
         link = next((each for each in links if each.is_argument or not is_generic), None)
         count = correction.size.exact_quotient(self.run.model.size_of(correction.element))
         if link is None or not link.is_argument or link.statement is None or count is None or sized.state is None:

@@ -113,8 +113,8 @@ def _is_stray(run: Run, call: Copy | Fill, operand: Operand, other: Type) -> boo
         return False
     size, element = call.size.number, (holder.type.target or UNKNOWN).element
     measured = [each.element for each in measured_types(size)]
+    is_first_row = isinstance(holder, nodes.Index) and (holder.index is None or holder.index.constant == ZERO)
     if holder.type.form is not Form.POINTER:
-        is_first_row = isinstance(holder, nodes.Index) and (holder.index is None or holder.index.constant == ZERO)
         return not is_first_row and all(each.key != holder.type.key for each in (other, *measured))
     said = True if isinstance(call, Fill) else next(side for each, side in sides.claims(call) if each is operand)
     held = _held(call, operand)
@@ -123,9 +123,7 @@ def _is_stray(run: Run, call: Copy | Fill, operand: Operand, other: Type) -> boo
         return not any(each.key == holder.type.key for each in measured) or element.form is Form.POINTER
     if any(each.key == holder.type.key for each in measured):
         return False
-    if isinstance(holder, nodes.Index) and (
-        holder.index is None or holder.index.constant == ZERO or _is_slab(call, operand, element)
-    ):
+    if is_first_row or (isinstance(holder, nodes.Index) and _is_slab(call, operand, element)):
         return False
     if other.form is Form.POINTER and element.form is not Form.POINTER and _other_is_sound(run, call, operand):
         return False

@@ -97,7 +97,8 @@ def _misreads(run: Run, fill: Fill) -> Usage | None:
     if not element.is_arithmetic or (element.size or 1) == 1 or (size and (size.value or 8) < (element.size or 1)):
         return None
     written = origins.chain(run, origins.origin_at(fill.site, fill.byte.expression))[-1].expression
-    later = [each for each in usages(region) if each.tick > fill.site.tick and getattr(each.event, "certain", True)]
+    possible = [each for each in usages(region) if each.tick > fill.site.tick]
+    later = [each for each in possible if getattr(each.event, "certain", True)]
     readers = [each for each in later if each.reads]
     if _exceeds_byte(fill, written, element):
         return next(iter(readers), None)
@@ -106,8 +107,7 @@ def _misreads(run: Run, fill: Fill) -> Usage | None:
     is_decimal = re.fullmatch(r"-?\s*[1-9]\d*", written.at.text.strip("() ")) is not None
     if value is None or value not in _BYTE or value in _IDIOMS or not is_decimal or not later or not later[0].reads:
         return None
-    first = next(each for each in usages(region) if each.tick > fill.site.tick)
-    if first.writes and first != later[0]:
+    if possible[0].writes and possible[0] is not later[0]:
         # A library may overwrite it, and then it only marks what was not written.
         return None
     pattern = bytes([value & 255] * 4)
